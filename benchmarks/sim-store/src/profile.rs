@@ -27,11 +27,13 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub(crate) fn connection_bandwidth(self) -> Option<u64> {
+    /// The bytes per second of one request. `None` is unlimited.
+    pub fn connection_bandwidth(self) -> Option<u64> {
         (self != Self::Upstream).then_some(90_000_000)
     }
 
-    pub(crate) fn link_bandwidth(self) -> Option<u64> {
+    /// The bytes per second of all requests together. `None` is unlimited.
+    pub fn link_bandwidth(self) -> Option<u64> {
         (self != Self::Upstream).then_some(1_000_000_000)
     }
 }
