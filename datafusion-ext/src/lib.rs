@@ -1,1 +1,31 @@
+//! Concurrent, budgeted read-ahead for DataFusion's Parquet scans.
+//!
+//! ```
+//! use datafusion::execution::SessionStateBuilder;
+//! use datafusion::prelude::SessionContext;
+//! use datafusion_readahead::{ReadAhead, ReadAheadExt};
+//!
+//! let state = SessionStateBuilder::new()
+//!     .with_default_features()
+//!     .with_read_ahead(ReadAhead::new())
+//!     .build();
+//! let ctx = SessionContext::new_with_state(state);
+//! ```
+//!
+//! Queries must run on a tokio runtime with its time driver enabled, as
+//! `#[tokio::main]` gives.
+#![warn(missing_docs)]
 
+mod install;
+mod memory;
+mod metrics;
+mod planning;
+mod policy;
+mod scan;
+mod settings;
+mod store;
+mod stream;
+
+pub use install::{ReadAhead, ReadAheadExt, guard_memory_pool};
+pub use metrics::ScanMetrics;
+pub use policy::Policy;
