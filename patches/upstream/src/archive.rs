@@ -17,17 +17,19 @@ pub(crate) struct Release {
     name: &'static str,
     version: &'static str,
     sha256: &'static str,
-    /// Where the crate lives in apache/datafusion, and so in the patches.
+    /// The crate's folder in the patches: for the series, as in apache/datafusion.
     pub(crate) folder: &'static str,
+    /// `series` or `ports`.
+    pub(crate) patches: &'static str,
 }
 
 impl Release {
     pub(crate) fn pinned(wanted: &str) -> Result<Self> {
         for line in include_str!("../crates.txt").lines() {
-            if let [name, version, sha256, folder] = line.split_whitespace().collect::<Vec<_>>()[..]
+            if let [name, version, sha256, folder, patches] = line.split_whitespace().collect::<Vec<_>>()[..]
                 && name == wanted
             {
-                return Ok(Self { name, version, sha256, folder });
+                return Ok(Self { name, version, sha256, folder, patches });
             }
         }
         Err("it is not listed in patches/upstream/crates.txt".into())

@@ -28,11 +28,9 @@ pub fn build_shim(name: &str, root: &str) {
     or_stop(name, || {
         let release = Release::pinned(name)?;
         let source = release.unpack(&out_dir()?)?;
-        for kind in ["series", "ports"] {
-            let patches = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(kind);
-            println!("cargo::rerun-if-changed={}", patches.display());
-            patch::apply_all(&patches, release.folder, &source)?;
-        }
+        let patches = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(release.patches);
+        println!("cargo::rerun-if-changed={}", patches.display());
+        patch::apply_all(&patches, release.folder, &source)?;
         let root = source.join(root);
         fs::write(&root, without_inner_attributes(&fs::read_to_string(&root)?))?;
         println!("cargo::rustc-env=UPSTREAM_ROOT={}", root.display());
