@@ -1,0 +1,23 @@
+//! What read-ahead asks of a store, and what it holds.
+//!
+//! The tests count requests and bytes on a simulated store. Their clock is
+//! paused, so times are exact and leave the CPU out.
+
+mod budget;
+mod custom_readers;
+mod faults;
+mod hedging;
+mod io_runtime;
+mod memory;
+mod off;
+mod opening;
+mod overlap;
+mod policies;
+mod pressure;
+mod progress;
+mod scale;
+mod settings;
+mod simulation;
+mod support;
+mod thrift;
+mod versions;

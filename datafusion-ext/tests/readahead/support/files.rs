@@ -1,0 +1,108 @@
+//! Parquet files whose sizes are easy to reckon with, and cheap to decode.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use datafusion::arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
+};
+
+/// 32 row groups of 1 MB.
+pub(crate) static GROUPS: LazyLock<Bytes> = LazyLock::new(|| Layout::megabytes(32).file());
+
+/// The columns are `id` (ascending), `key` (scattered, and even) and `payload`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Layout {
+    pub(crate) row_groups: usize,
+    pub(crate) group_rows: usize,
+    pub(crate) page_rows: usize,
+    pub(crate) payload_bytes: usize,
+    pub(crate) first_id: i64,
+}
+
+impl Layout {
+    /// Row groups of 1 MB: 100 rows, in four pages.
+    pub(crate) fn megabytes(row_groups: usize) -> Self {
+        Self {
+            row_groups,
+            group_rows: 100,
+            page_rows: 25,
+            payload_bytes: 9_976,
+            first_id: 0,
+        }
+    }
+
+    /// Row groups of 10 KB.
+    pub(crate) fn small(row_groups: usize) -> Self {
+        Self {
+            group_rows: 10,
+            page_rows: 5,
+            payload_bytes: 976,
+            ..Self::megabytes(row_groups)
+        }
+    }
+
+    pub(crate) fn rows(self) -> RecordBatch {
+        let ids = self.first_id..self.first_id + (self.row_groups * self.group_rows) as i64;
+        let keys = ids.clone().map(|id| id * 7919 % 100_003 * 2);
+        let payload = |id: i64| id.to_be_bytes().repeat(self.payload_bytes / 8);
+        let payloads = BinaryArray::from_iter_values(ids.clone().map(payload));
+        RecordBatch::try_from_iter([
+            (
+                "id",
+                Arc::new(Int64Array::from_iter_values(ids)) as ArrayRef,
+            ),
+            ("key", Arc::new(Int64Array::from_iter_values(keys))),
+            ("payload", Arc::new(payloads)),
+        ])
+        .unwrap()
+    }
+
+    pub(crate) fn properties(self) -> WriterPropertiesBuilder {
+        properties(self.group_rows, self.page_rows)
+            .set_column_statistics_enabled("payload".into(), EnabledStatistics::None)
+    }
+
+    pub(crate) fn file(self) -> Bytes {
+        write(&self.rows(), self.properties())
+    }
+
+    /// `count` files whose ids follow on from each other.
+    pub(crate) fn files(self, count: usize) -> Vec<Bytes> {
+        let file = |n: usize| {
+            let first_id = self.first_id + (n * self.row_groups * self.group_rows) as i64;
+            Self { first_id, ..self }.file()
+        };
+        (0..count).map(file).collect()
+    }
+}
+
+pub(crate) fn properties(group_rows: usize, page_rows: usize) -> WriterPropertiesBuilder {
+    WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_max_row_group_row_count(Some(group_rows))
+        .set_data_page_row_count_limit(page_rows)
+        .set_write_batch_size(page_rows)
+}
+
+pub(crate) fn write(rows: &RecordBatch, properties: WriterPropertiesBuilder) -> Bytes {
+    let mut writer = ArrowWriter::try_new(vec![], rows.schema(), Some(properties.build())).unwrap();
+    writer.write(rows).unwrap();
+    writer.into_inner().unwrap().into()
+}
+
+pub(crate) fn footer(file: &Bytes) -> ParquetMetaData {
+    ParquetMetaDataReader::new().parse_and_finish(file).unwrap()
+}
+
+/// Where a row group lies in its file.
+pub(crate) fn row_group(file: &Bytes, index: usize) -> Range<u64> {
+    let footer = footer(file);
+    let chunks = footer.row_group(index).columns();
+    let (last, length) = chunks.last().unwrap().byte_range();
+    chunks[0].byte_range().0..last + length
+}

@@ -1,0 +1,67 @@
+//! Files, sessions and request logs for the tests.
+
+mod files;
+mod pool;
+mod rig;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion_readahead::Policy;
+use object_store::memory::InMemory;
+use readahead_sim::{Kind, Profile, Request, SimStore};
+
+pub(crate) use files::{GROUPS, Layout, footer, properties, row_group, write};
+pub(crate) use pool::{OwnPool, pools};
+pub(crate) use rig::{Answer, Rig, Rows, Running, STORE};
+
+pub(crate) const MB: u64 = 1_000_000;
+pub(crate) const LATENCY: Duration = Duration::from_millis(50);
+
+/// Reads every byte, for an operator that is certain to want them all.
+pub(crate) const AGGREGATE: &str = "SELECT sum(id), sum(key), max(payload) FROM t";
+/// Reads every byte, for a caller who may stop.
+pub(crate) const SCAN: &str = "SELECT * FROM t";
+
+/// The policies that keep many requests in flight.
+pub(crate) const CONCURRENT: [Policy; 2] = [Policy::Streaming, Policy::Adaptive];
+
+/// Every policy but `off`.
+pub(crate) fn policies() -> impl Iterator<Item = Policy> {
+    Policy::ALL.iter().copied().filter(|p| *p != Policy::Off)
+}
+
+pub(crate) fn store() -> SimStore {
+    store_with(LATENCY)
+}
+
+pub(crate) fn store_with(latency: Duration) -> SimStore {
+    SimStore::new(Arc::new(InMemory::new()), Profile::Fixed(latency))
+}
+
+/// Lets every request that can end do so.
+pub(crate) async fn settle() {
+    tokio::time::sleep(Duration::from_secs(30)).await;
+}
+
+pub(crate) fn overlap(a: &Range<u64>, b: &Range<u64>) -> u64 {
+    a.end.min(b.end).saturating_sub(a.start.max(b.start))
+}
+
+/// The bytes asked for, whether or not they arrived.
+pub(crate) fn bytes_requested(log: &[Request]) -> u64 {
+    let gets = log.iter().filter(|request| request.kind == Kind::Get);
+    gets.map(|get| get.range.end - get.range.start).sum()
+}
+
+pub(crate) fn in_flight_at(log: &[Request], time: Duration) -> impl Iterator<Item = &Request> {
+    let running = move |r: &&Request| r.sent <= time && r.finished.is_none_or(|end| end > time);
+    log.iter().filter(running)
+}
+
+/// What `#[tokio::test(start_paused = true)]` makes.
+pub(crate) fn paused_runtime() -> tokio::runtime::Runtime {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_time().start_paused(true).build().unwrap()
+}
