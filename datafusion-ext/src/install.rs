@@ -100,7 +100,10 @@ pub trait ReadAheadExt {
 
 impl ReadAheadExt for SessionStateBuilder {
     fn with_read_ahead(mut self, read_ahead: ReadAhead) -> Self {
-        let ReadAhead { settings, mut engine } = read_ahead;
+        let ReadAhead {
+            settings,
+            mut engine,
+        } = read_ahead;
         if let Some(runtime) = self.runtime_env() {
             match Memory::guarding(&runtime.memory_pool) {
                 Some(memory) => engine.memory = memory,

@@ -136,7 +136,12 @@ impl Account {
     pub(crate) fn charge(self: &Arc<Self>, bytes: u64, max_memory: u64) -> Option<Charge> {
         let ceiling = self.ceiling(max_memory);
         let fits = |staged: u64| Some(staged + bytes).filter(|total| *total <= ceiling);
-        if self.memory.staged.fetch_update(SeqCst, SeqCst, fits).is_err() {
+        if self
+            .memory
+            .staged
+            .fetch_update(SeqCst, SeqCst, fits)
+            .is_err()
+        {
             if ceiling < max_memory {
                 self.metrics.pool_refusals.add(1);
             }

@@ -56,7 +56,10 @@ impl FromStr for Policy {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let names: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
-        match names.iter().position(|name| name.eq_ignore_ascii_case(text.trim())) {
+        match names
+            .iter()
+            .position(|name| name.eq_ignore_ascii_case(text.trim()))
+        {
             Some(position) => Ok(Self::ALL[position]),
             None => Err(config_datafusion_err!(
                 "Invalid readahead.policy '{text}': expected one of {}",

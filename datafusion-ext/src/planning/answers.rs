@@ -135,7 +135,11 @@ struct Registry {
 }
 
 impl ObjectStoreRegistry for Registry {
-    fn register_store(&self, url: &Url, store: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
+    fn register_store(
+        &self,
+        url: &Url,
+        store: Arc<dyn ObjectStore>,
+    ) -> Option<Arc<dyn ObjectStore>> {
         self.inner.register_store(url, store)
     }
 
@@ -145,13 +149,15 @@ impl ObjectStoreRegistry for Registry {
 
     fn get_store(&self, url: &Url) -> DataFusionResult<Arc<dyn ObjectStore>> {
         let inner = self.inner.get_store(url)?;
-        Ok(match ObjectStoreUrl::parse(&url[..url::Position::BeforePath]) {
-            Ok(url) if self.stores.contains(&url) => {
-                let known = Weak::clone(&self.known);
-                Arc::new(Remembering { inner, url, known })
-            }
-            _ => inner,
-        })
+        Ok(
+            match ObjectStoreUrl::parse(&url[..url::Position::BeforePath]) {
+                Ok(url) if self.stores.contains(&url) => {
+                    let known = Weak::clone(&self.known);
+                    Arc::new(Remembering { inner, url, known })
+                }
+                _ => inner,
+            },
+        )
     }
 }
 
@@ -173,8 +179,12 @@ impl Remembering {
 impl Object {
     fn slice(&self, range: &Range<u64>) -> Option<Bytes> {
         let first = self.meta.size - self.tail.len() as u64;
-        (first <= range.start && range.start < range.end && range.end <= self.meta.size)
-            .then(|| self.tail.slice((range.start - first) as usize..(range.end - first) as usize))
+        (first <= range.start && range.start < range.end && range.end <= self.meta.size).then(
+            || {
+                self.tail
+                    .slice((range.start - first) as usize..(range.end - first) as usize)
+            },
+        )
     }
 }
 
@@ -205,7 +215,12 @@ impl ObjectStore for Remembering {
         }
     }
 
-    async fn put_opts(&self, path: &Path, data: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        data: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         self.inner.put_opts(path, data, options).await
     }
 
@@ -217,7 +232,10 @@ impl ObjectStore for Remembering {
         self.inner.put_multipart_opts(path, options).await
     }
 
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         self.inner.delete_stream(paths)
     }
 
@@ -225,7 +243,11 @@ impl ObjectStore for Remembering {
         self.inner.list(prefix)
     }
 
-    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
         self.inner.list_with_offset(prefix, offset)
     }
 

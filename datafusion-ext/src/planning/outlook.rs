@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::datasource::physical_plan::FileSource;
+use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::EmissionType;
@@ -32,7 +32,10 @@ impl Outlook {
     pub(crate) fn of(metrics: &ExecutionPlanMetricsSet) -> Self {
         // The mark precedes execution, and so all of the scan's own metrics.
         let metrics = metrics.clone_inner();
-        let mark = metrics.iter().next().filter(|first| first.value().name() == METRIC);
+        let mark = metrics
+            .iter()
+            .next()
+            .filter(|first| first.value().name() == METRIC);
         match mark.map(|mark| Notes::of(mark.value()).concat()).as_deref() {
             Some("whole") => Self::Whole,
             Some("partial") => Self::Partial,

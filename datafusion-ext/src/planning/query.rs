@@ -23,7 +23,11 @@ use crate::store::is_local;
 pub(super) struct ReadAheadPlanner(pub(super) Option<Arc<dyn QueryPlanner + Send + Sync>>);
 
 impl ReadAheadPlanner {
-    async fn plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         match &self.0 {
             Some(planner) => planner.create_physical_plan(plan, session).await,
             None => {

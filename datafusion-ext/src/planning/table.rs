@@ -44,9 +44,16 @@ impl TableProviderFactory for ReadAheadTableFactory {
         };
 
         let footer_hint = state.config_options().execution.parquet.metadata_size_hint;
-        let files: Vec<_> = urls.iter().filter(|url| !url.is_collection()).cloned().collect();
+        let files: Vec<_> = urls
+            .iter()
+            .filter(|url| !url.is_collection())
+            .cloned()
+            .collect();
         let answers = Answers::fetch(state, &files, footer_hint).await;
-        for url in urls.iter().filter(|url| url.is_collection() || answers.is_absent(url)) {
+        for url in urls
+            .iter()
+            .filter(|url| url.is_collection() || answers.is_absent(url))
+        {
             // The factory meets any error again, and reports it as it always has.
             if let Err(error) = cache_footers(&answers.state, url, footer_hint).await {
                 tracing::debug!(%url, %error, "footers not read ahead");
@@ -65,7 +72,8 @@ async fn cache_footers(
 ) -> Result<()> {
     let caches = &state.runtime_env().cache_manager;
     let mut room = caches.get_metadata_cache_limit();
-    let (Some(store), Some(_), 1..) = (store_of(state, folder), caches.get_list_files_cache(), room)
+    let (Some(store), Some(_), 1..) =
+        (store_of(state, folder), caches.get_list_files_cache(), room)
     else {
         return Ok(());
     };

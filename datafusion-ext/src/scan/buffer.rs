@@ -42,7 +42,11 @@ impl Buffer {
     /// the bytes that were requested in vain.
     pub(super) fn want_only(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> u64 {
         let wanted: RangeSet<u64> = ranges.into_iter().collect();
-        let stale: Vec<_> = self.unread.iter().flat_map(|old| wanted.gaps(old)).collect();
+        let stale: Vec<_> = self
+            .unread
+            .iter()
+            .flat_map(|old| wanted.gaps(old))
+            .collect();
         for range in wanted {
             self.unread.insert(range);
         }
@@ -51,7 +55,10 @@ impl Buffer {
 
     /// The first bytes of `range` that are wanted and not yet requested.
     pub(super) fn first_unrequested(&self, range: &Range<u64>) -> Option<Range<u64>> {
-        let mut wanted = self.unread.overlapping(range).map(|unread| overlap(unread, range));
+        let mut wanted = self
+            .unread
+            .overlapping(range)
+            .map(|unread| overlap(unread, range));
         wanted.find_map(|wanted| self.requested.gaps(&wanted).next())
     }
 
@@ -61,7 +68,8 @@ impl Buffer {
 
     pub(super) fn insert(&mut self, piece: Piece, charge: Option<Charge>) {
         self.requested.insert(piece.range.clone());
-        self.pieces.insert(piece.range.start, Staged { piece, charge });
+        self.pieces
+            .insert(piece.range.start, Staged { piece, charge });
     }
 
     /// The keys of the pieces that overlap `range`.
@@ -72,11 +80,15 @@ impl Buffer {
     }
 
     pub(super) fn pieces(&self, range: &Range<u64>) -> impl Iterator<Item = &Piece> {
-        self.pieces.range(self.keys(range)).map(|(_, staged)| &staged.piece)
+        self.pieces
+            .range(self.keys(range))
+            .map(|(_, staged)| &staged.piece)
     }
 
     pub(super) fn has_request_in_flight(&self) -> bool {
-        self.pieces.values().any(|staged| !staged.piece.has_arrived())
+        self.pieces
+            .values()
+            .any(|staged| !staged.piece.has_arrived())
     }
 
     /// The parts of `ranges` that no piece covers, sorted and disjoint.
@@ -111,9 +123,14 @@ impl Buffer {
 
     /// The decoder will not ask for `range`. Returns the bytes requested in vain.
     pub(super) fn abandon(&mut self, range: &Range<u64>) -> u64 {
-        let unread = self.unread.overlapping(range).map(|unread| overlap(unread, range));
+        let unread = self
+            .unread
+            .overlapping(range)
+            .map(|unread| overlap(unread, range));
         let in_vain = unread.map(|unread| {
-            let staged = self.pieces(&unread).map(|piece| overlap(&piece.range, &unread));
+            let staged = self
+                .pieces(&unread)
+                .map(|piece| overlap(&piece.range, &unread));
             staged.map(|range| range.end - range.start).sum::<u64>()
         });
         let in_vain = in_vain.sum();
@@ -130,7 +147,10 @@ impl Buffer {
 
     /// Drops everything that was read ahead. It stays wanted.
     pub(super) fn evict(&mut self) {
-        for (_, staged) in self.pieces.extract_if(.., |_, staged| staged.charge.is_some()) {
+        for (_, staged) in self
+            .pieces
+            .extract_if(.., |_, staged| staged.charge.is_some())
+        {
             self.requested.remove(staged.piece.range);
         }
     }

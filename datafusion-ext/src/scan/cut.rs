@@ -60,8 +60,13 @@ impl Shape {
         for Next { range, is_separate } in rest {
             let length = request.end - request.start;
             let gap = request.end..range.start;
-            let allowed = if is_separate { length / BYTES_PER_EXTRA_GAP } else { self.gap };
-            if !gap.is_empty() && (gap.end - gap.start > allowed.min(self.gap) || !may_bridge(&gap)) {
+            let allowed = if is_separate {
+                length / BYTES_PER_EXTRA_GAP
+            } else {
+                self.gap
+            };
+            if !gap.is_empty() && (gap.end - gap.start > allowed.min(self.gap) || !may_bridge(&gap))
+            {
                 break;
             }
             if range.end > limit {
@@ -89,7 +94,10 @@ impl Shape {
                 ranges = rest;
                 continue;
             }
-            let rest = rest.iter().cloned().map(|range| Next { range, is_separate: false });
+            let rest = rest.iter().cloned().map(|range| Next {
+                range,
+                is_separate: false,
+            });
             let request = self.cut(first.start.max(covered)..first.end, rest, &may_bridge);
             covered = request.end;
             requests.push(request);
@@ -116,7 +124,12 @@ mod tests {
 
     #[test]
     fn a_gap_that_stock_would_skip_must_be_small_against_the_request() {
-        let next = |range| [Next { range, is_separate: true }];
+        let next = |range| {
+            [Next {
+                range,
+                is_separate: true,
+            }]
+        };
         assert_eq!(SHAPE.cut(0..32, next(34..40), |_| true), 0..40);
         assert_eq!(SHAPE.cut(0..32, next(35..40), |_| true), 0..32);
     }

@@ -30,7 +30,9 @@ pub(super) enum Decoder {
 pub(super) type Parts = Vec<(Piece, Range<u64>)>;
 
 pub(super) fn parts_of(buffer: &Buffer, range: &Range<u64>) -> Parts {
-    let parts = buffer.pieces(range).map(|piece| (piece.clone(), overlap(&piece.range, range)));
+    let parts = buffer
+        .pieces(range)
+        .map(|piece| (piece.clone(), overlap(&piece.range, range)));
     parts.collect()
 }
 
@@ -53,7 +55,12 @@ impl Scan {
         let timer = self.io.metrics.stall_time.timer();
         let segments = match handover.parts {
             Some(parts) => self.wait_for(source, parts).await?,
-            None => source.get(ranges).await?.into_iter().map(|bytes| vec![bytes]).collect(),
+            None => source
+                .get(ranges)
+                .await?
+                .into_iter()
+                .map(|bytes| vec![bytes])
+                .collect(),
         };
         timer.done();
         let has_started = self.settings.policy == Policy::Pipelined
@@ -73,7 +80,11 @@ impl Scan {
         ranges: &[Range<u64>],
         decoder: Decoder,
     ) -> Handover {
-        let mut handover = Handover { parts: None, is_data: false, has_refilled: false };
+        let mut handover = Handover {
+            parts: None,
+            is_data: false,
+            has_refilled: false,
+        };
         // A range outside the file comes from a bad footer: leave it to the reader to refuse.
         let is_inside = ranges.iter().all(|range| range.end <= source.size());
         let Some((file, window)) = state.file(source).filter(|_| is_inside) else {
@@ -89,14 +100,21 @@ impl Scan {
                 self.start_batched(file, missing, length_of(ranges));
             } else {
                 // The first batch waits for these, so they are as small as requests get.
-                let window = if window.is_untouched() { 0 } else { window.size(true) };
+                let window = if window.is_untouched() {
+                    0
+                } else {
+                    window.size(true)
+                };
                 let shape = reads_ahead.then(|| self.shape(window));
                 let may_bridge = |gap: &Range<u64>| file.buffer.is_unrequested(gap);
                 for piece in self.request_now(source, missing, shape, may_bridge) {
                     file.buffer.insert(piece, None);
                 }
             }
-            let parts: Vec<_> = ranges.iter().map(|range| parts_of(&file.buffer, range)).collect();
+            let parts: Vec<_> = ranges
+                .iter()
+                .map(|range| parts_of(&file.buffer, range))
+                .collect();
             parts.iter().flatten().for_each(|(piece, _)| piece.hurry());
             handover.parts = Some(parts);
         }
@@ -130,7 +148,9 @@ impl Scan {
             None => source.request(ranges, Purpose::Demand),
             Some(shape) => {
                 let requests = shape.cut_all(&ranges, may_bridge).into_iter();
-                requests.flat_map(|range| source.request(vec![range], Purpose::Demand)).collect()
+                requests
+                    .flat_map(|range| source.request(vec![range], Purpose::Demand))
+                    .collect()
             }
         }
     }
@@ -153,7 +173,9 @@ impl Scan {
             for (piece, range) in parts {
                 let bytes = match timeout_at(deadline, piece.read(&range, source)).await {
                     Ok(Ok(bytes)) => bytes,
-                    Ok(Err(error)) if !piece.is_speculative || error.is_file_changed() => return Err(error),
+                    Ok(Err(error)) if !piece.is_speculative || error.is_file_changed() => {
+                        return Err(error);
+                    }
                     outcome => {
                         is_hung |= outcome.is_err();
                         failed.push((range, which, segments[which].len()));
@@ -174,7 +196,12 @@ impl Scan {
         }
         let mut retries = Buffer::default();
         let ranges: Vec<_> = failed.iter().map(|(range, ..)| range.clone()).collect();
-        for piece in self.request_now(source, retries.missing(&ranges), Some(self.shape(0)), |_| true) {
+        for piece in self.request_now(
+            source,
+            retries.missing(&ranges),
+            Some(self.shape(0)),
+            |_| true,
+        ) {
             retries.insert(piece, None);
         }
         for (range, which, segment) in failed {

@@ -34,7 +34,10 @@ impl FetchError {
     /// Whether the file is no longer the one that was listed, so no retry can help.
     pub(super) fn is_file_changed(&self) -> bool {
         use object_store::Error::{NotFound, Precondition};
-        matches!(self.store_error(), Some(NotFound { .. } | Precondition { .. }))
+        matches!(
+            self.store_error(),
+            Some(NotFound { .. } | Precondition { .. })
+        )
     }
 }
 
@@ -43,7 +46,10 @@ impl fmt::Display for FetchError {
         let Self { path, range, cause } = self;
         write!(f, "Failed to read bytes {range:?} of {path}: ")?;
         if let Some(object_store::Error::Precondition { .. }) = self.store_error() {
-            write!(f, "the file was replaced after it was listed; run the query again: ")?;
+            write!(
+                f,
+                "the file was replaced after it was listed; run the query again: "
+            )?;
         }
         write!(f, "{cause}")
     }

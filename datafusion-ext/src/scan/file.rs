@@ -38,12 +38,17 @@ impl Scan {
         });
         if !is_claimed {
             state.claims.taken += 1;
-            state.files.insert(position, File::new(Source::new(&self.io, file.clone())));
+            state
+                .files
+                .insert(position, File::new(Source::new(&self.io, file.clone())));
         }
         let file = &mut state.files[position];
         file.is_open = true;
         file.source.turn.raise();
-        OpenFile { scan: Arc::clone(self), source: Arc::clone(&file.source) }
+        OpenFile {
+            scan: Arc::clone(self),
+            source: Arc::clone(&file.source),
+        }
     }
 
     pub(super) fn schedule(&self, source: &Source, plan: &FilePlan) -> Option<Schedule> {
@@ -75,7 +80,9 @@ impl Scan {
 impl File {
     pub(super) fn plan_bloom_filters(&mut self, mut ranges: Vec<Range<u64>>) {
         ranges.retain(|range| !range.is_empty() && range.end <= self.source.size());
-        ranges.iter().for_each(|range| self.buffer.want(range.clone()));
+        ranges
+            .iter()
+            .for_each(|range| self.buffer.want(range.clone()));
         self.schedule.set_bloom_filters(ranges);
     }
 }
@@ -95,10 +102,15 @@ impl OpenFile {
 
     fn update<T>(&self, update: impl FnOnce(&mut File, &mut Window) -> T) -> Option<T> {
         let mut state = self.scan.state.lock();
-        state.file(&self.source).map(|(file, window)| update(file, window))
+        state
+            .file(&self.source)
+            .map(|(file, window)| update(file, window))
     }
 
-    pub(super) async fn metadata(&self, options: Option<&ArrowReaderOptions>) -> Result<Arc<ParquetMetaData>> {
+    pub(super) async fn metadata(
+        &self,
+        options: Option<&ArrowReaderOptions>,
+    ) -> Result<Arc<ParquetMetaData>> {
         let (scan, source) = (&self.scan, &self.source);
         let is_previewed = self.update(|file, _| file.preview.is_running()) == Some(true);
         let fetch = || async {
@@ -133,7 +145,10 @@ impl OpenFile {
     pub(super) fn plan(&self, plan: &FilePlan) {
         let scan = &self.scan;
         let schedule = scan.schedule(&self.source, plan).unwrap_or_else(|| {
-            let note = format!("{} has column chunks that overlap or lie outside it", self.path());
+            let note = format!(
+                "{} has column chunks that overlap or lie outside it",
+                self.path()
+            );
             self.metrics().fallback.add(note);
             Schedule::default()
         });
@@ -171,19 +186,30 @@ impl OpenFile {
 
     /// Each of `ranges` in one buffer, as the stock decoder wants them.
     pub(crate) async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let filled: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
+        let filled: Vec<_> = ranges
+            .iter()
+            .filter(|range| !range.is_empty())
+            .cloned()
+            .collect();
         let mut segments = match filled.as_slice() {
             [] => vec![],
             filled => self.scan.read(&self.source, filled, Decoder::Stock).await?,
         }
         .into_iter();
-        let segments = ranges.iter().map(|range| (!range.is_empty()).then(|| segments.next())?);
-        Ok(segments.map(|segments| segments.map_or(Bytes::new(), join)).collect())
+        let segments = ranges
+            .iter()
+            .map(|range| (!range.is_empty()).then(|| segments.next())?);
+        Ok(segments
+            .map(|segments| segments.map_or(Bytes::new(), join))
+            .collect())
     }
 
     /// Reads each range for a streaming decoder, and on towards the offset
     /// beside it as far as that saves a request. Returns segments by offset.
-    pub(crate) async fn read_pages(&self, needs: &[(Range<u64>, u64)]) -> Result<Vec<(u64, Bytes)>> {
+    pub(crate) async fn read_pages(
+        &self,
+        needs: &[(Range<u64>, u64)],
+    ) -> Result<Vec<(u64, Bytes)>> {
         let size = self.scan.shape(0).size;
         let round_up = |file: &File, (range, furthest): &(Range<u64>, u64)| {
             let onward = range.end - 1..(range.start + size).max(range.end);
@@ -195,15 +221,23 @@ impl OpenFile {
             range.start..end.min(*furthest).max(range.end)
         };
         let ranges = self.update(|file, _| needs.iter().map(|need| round_up(file, need)).collect());
-        let mut ranges: Vec<_> = ranges.unwrap_or_else(|| needs.iter().map(|need| need.0.clone()).collect());
+        let mut ranges: Vec<_> =
+            ranges.unwrap_or_else(|| needs.iter().map(|need| need.0.clone()).collect());
         ranges.sort_by_key(|range| range.start);
         // One need may have been rounded up over the next.
         ranges.dedup_by(|later, earlier| {
             let overlaps = later.start < earlier.end;
-            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
+            earlier.end = if overlaps {
+                earlier.end.max(later.end)
+            } else {
+                earlier.end
+            };
             overlaps
         });
-        let data = self.scan.read(&self.source, &ranges, Decoder::Streaming).await?;
+        let data = self
+            .scan
+            .read(&self.source, &ranges, Decoder::Streaming)
+            .await?;
         let mut by_offset = vec![];
         for (range, segments) in ranges.iter().zip(data) {
             let mut offset = range.start;
@@ -230,10 +264,13 @@ impl OpenFile {
 impl Drop for OpenFile {
     fn drop(&mut self) {
         let mut state = self.scan.state.lock();
-        let file = state.position(&self.source).and_then(|position| state.files.remove(position));
+        let file = state
+            .position(&self.source)
+            .and_then(|position| state.files.remove(position));
         if let Some(mut file) = file {
             if file.is_planned {
-                file.schedule.finish_current(&mut file.buffer, &mut state.window);
+                file.schedule
+                    .finish_current(&mut file.buffer, &mut state.window);
             }
             state.window.record_abandoned(file.buffer.want_only([]));
             state.claims.is_first_enough = false;

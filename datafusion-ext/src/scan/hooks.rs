@@ -12,7 +12,9 @@ use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion_datasource::PartitionedFile;
 use datafusion_datasource::morsel::ScanContext;
-use datafusion_datasource_parquet::fetch::{FetchPolicy, FileFetcher, FilePlan, ScanFetcher, ScanFiles};
+use datafusion_datasource_parquet::fetch::{
+    FetchPolicy, FileFetcher, FilePlan, ScanFetcher, ScanFiles,
+};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -32,22 +34,43 @@ use crate::settings::Settings;
 use crate::stream::StreamedFile;
 
 impl FetchPolicy for Engine {
-    fn start_scan(&self, context: &ScanContext<'_>, files: ScanFiles) -> Result<Option<Arc<dyn ScanFetcher>>> {
+    fn start_scan(
+        &self,
+        context: &ScanContext<'_>,
+        files: ScanFiles,
+    ) -> Result<Option<Arc<dyn ScanFetcher>>> {
         let (task, config) = (context.task_context, context.config);
         let settings = Settings::of(task.session_config());
         if settings.policy == Policy::Off {
             return Ok(None);
         }
         let outlook = Outlook::of(files.metrics());
-        let metrics = Arc::new(Metrics::new(files.metrics(), context.partition, settings.policy));
-        let Some(runtime) = self.io_runtime.clone().or_else(|| Handle::try_current().ok()) else {
-            metrics.fallback.add("the plan was executed outside a tokio runtime");
+        let metrics = Arc::new(Metrics::new(
+            files.metrics(),
+            context.partition,
+            settings.policy,
+        ));
+        let Some(runtime) = self
+            .io_runtime
+            .clone()
+            .or_else(|| Handle::try_current().ok())
+        else {
+            metrics
+                .fallback
+                .add("the plan was executed outside a tokio runtime");
             return Ok(None);
         };
-        let account = Account::open(&self.memory, task.memory_pool(), context.partition, Arc::clone(&metrics));
+        let account = Account::open(
+            &self.memory,
+            task.memory_pool(),
+            context.partition,
+            Arc::clone(&metrics),
+        );
         let io = Io {
             files,
-            store: self.stores.get(&config.object_store_url, settings.max_requests),
+            store: self
+                .stores
+                .get(&config.object_store_url, settings.max_requests),
             memory: Arc::clone(&account.memory),
             metrics,
             caches: Arc::clone(&task.runtime_env().cache_manager),
@@ -89,7 +112,10 @@ impl Drop for ScanHook {
 
 impl ScanFetcher for ScanHook {
     fn open_file(&self, file: &PartitionedFile) -> Result<Arc<dyn FileFetcher>> {
-        Ok(Arc::new(FileHook { file: Arc::new(self.0.open(file)), streamed: OnceLock::new() }))
+        Ok(Arc::new(FileHook {
+            file: Arc::new(self.0.open(file)),
+            streamed: OnceLock::new(),
+        }))
     }
 }
 
@@ -109,14 +135,19 @@ impl FileFetcher for FileHook {
 
     fn plan(&self, plan: Arc<FilePlan>) {
         self.file.plan(&plan);
-        self.streamed.get_or_init(|| StreamedFile::new(Arc::clone(&self.file), plan));
+        self.streamed
+            .get_or_init(|| StreamedFile::new(Arc::clone(&self.file), plan));
     }
 
     fn prune_row_group(&self, index: usize) {
         self.file.prune_row_group(index);
     }
 
-    fn start_row_group(&self, index: usize, limit: Option<usize>) -> Option<BoxStream<'static, Result<RecordBatch>>> {
+    fn start_row_group(
+        &self,
+        index: usize,
+        limit: Option<usize>,
+    ) -> Option<BoxStream<'static, Result<RecordBatch>>> {
         let group = self.file.start_row_group(index)?;
         Some(self.streamed.get()?.decode(group, limit))
     }
@@ -129,7 +160,10 @@ impl AsyncFileReader for Reader {
         async move { Ok(self.0.read(&[range]).await?.swap_remove(0)) }.boxed()
     }
 
-    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
         async move { self.0.read(&ranges).await }.boxed()
     }
 

@@ -50,7 +50,9 @@ pub(super) fn lay_out(plan: &FilePlan, rules: Rules) -> Option<Vec<(Group, Vec<L
     masks.push(&plan.projection);
     let leaves = 0..metadata.file_metadata().schema_descr().num_columns();
     let stage_of = |leaf| masks.iter().position(|mask| mask.leaf_included(leaf));
-    let columns: Vec<_> = leaves.filter_map(|leaf| Some((leaf, stage_of(leaf)?))).collect();
+    let columns: Vec<_> = leaves
+        .filter_map(|leaf| Some((leaf, stage_of(leaf)?)))
+        .collect();
     // The decoder reads nothing of a file whose footer counts no rows.
     let can_stream = plan.batch_size > 0 && metadata.file_metadata().num_rows() > 0;
 
@@ -66,14 +68,20 @@ pub(super) fn lay_out(plan: &FilePlan, rules: Rules) -> Option<Vec<(Group, Vec<L
         let is_filtered = filter.is_some() && !planned.fully_matched;
         // `cached` is the selection for columns that are both filtered and returned.
         let lanes = |cached: Option<&RowSelection>| {
-            let read = columns.iter().filter(|(leaf, _)| is_filtered || plan.projection.leaf_included(*leaf));
+            let read = columns
+                .iter()
+                .filter(|(leaf, _)| is_filtered || plan.projection.leaf_included(*leaf));
             let lanes = read.map(|&(leaf, stage)| {
                 let is_cached = stage + 1 < masks.len() && plan.projection.leaf_included(leaf);
                 let selection = if is_cached { cached } else { selected };
                 let ranges = column_ranges(metadata, planned.index, leaf, selection)?;
                 let chunk = chunk_range(metadata.row_group(planned.index).column(leaf))?;
                 let stage = if is_filtered { stage } else { 0 };
-                (chunk.end <= rules.file_size).then_some(Lane { stage, is_paced: false, ranges })
+                (chunk.end <= rules.file_size).then_some(Lane {
+                    stage,
+                    is_paced: false,
+                    ranges,
+                })
             });
             lanes.collect::<Option<Vec<_>>>()
         };
@@ -90,14 +98,20 @@ pub(super) fn lay_out(plan: &FilePlan, rules: Rules) -> Option<Vec<(Group, Vec<L
             is_streamed,
             bytes: bytes_of(&columns),
         };
-        let paced_above = if is_streamed { rules.paced_above } else { u64::MAX };
+        let paced_above = if is_streamed {
+            rules.paced_above
+        } else {
+            u64::MAX
+        };
         groups.push((group, join_short_columns(columns, paced_above)));
     }
     Some(groups)
 }
 
 pub(crate) fn length_of<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> u64 {
-    let lengths = ranges.into_iter().map(|range| range.end.saturating_sub(range.start));
+    let lengths = ranges
+        .into_iter()
+        .map(|range| range.end.saturating_sub(range.start));
     lengths.fold(0, u64::saturating_add)
 }
 
@@ -110,14 +124,24 @@ fn join_short_columns(columns: Vec<Lane>, paced_above: u64) -> Vec<Lane> {
     let mut by_stage = BTreeMap::<usize, Vec<Range<u64>>>::new();
     for column in columns {
         if length_of(&column.ranges) > paced_above {
-            lanes.push(Lane { is_paced: true, ..column });
+            lanes.push(Lane {
+                is_paced: true,
+                ..column
+            });
         } else {
-            by_stage.entry(column.stage).or_default().extend(column.ranges);
+            by_stage
+                .entry(column.stage)
+                .or_default()
+                .extend(column.ranges);
         }
     }
     for (stage, mut ranges) in by_stage {
         ranges.sort_by_key(|range| range.start);
-        lanes.push(Lane { stage, is_paced: false, ranges });
+        lanes.push(Lane {
+            stage,
+            is_paced: false,
+            ranges,
+        });
     }
     lanes
 }
@@ -127,7 +151,10 @@ fn apply_limit(
     rows: usize,
     limit: &mut Option<usize>,
 ) -> Option<RowSelection> {
-    let selected = planned.selection.as_ref().map_or(rows, RowSelection::row_count);
+    let selected = planned
+        .selection
+        .as_ref()
+        .map_or(rows, RowSelection::row_count);
     let Some(wanted) = *limit else {
         return planned.selection.clone();
     };
@@ -135,7 +162,11 @@ fn apply_limit(
     if wanted >= selected {
         return planned.selection.clone();
     }
-    let first = vec![RowSelector::select(wanted), RowSelector::skip(selected - wanted)].into();
+    let first = vec![
+        RowSelector::select(wanted),
+        RowSelector::skip(selected - wanted),
+    ]
+    .into();
     Some(match &planned.selection {
         Some(selection) => selection.and_then(&first),
         None => first,
@@ -164,7 +195,9 @@ fn whole_batches(selection: &RowSelection, batch_size: usize, rows: usize) -> Ro
 
 /// `None` where [`ColumnChunkMetaData::byte_range`] would panic.
 pub(crate) fn chunk_range(column: &ColumnChunkMetaData) -> Option<Range<u64>> {
-    let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
+    let start = column
+        .dictionary_page_offset()
+        .unwrap_or(column.data_page_offset());
     let start = u64::try_from(start).ok()?;
     Some(start..start + u64::try_from(column.compressed_size()).ok()?)
 }
@@ -185,7 +218,9 @@ pub(crate) fn is_orderly(pages: &[PageLocation], chunk: &Range<u64>, rows: i64) 
             follows && !range.is_empty()
         })
     };
-    pages.first().is_some_and(|first| first.first_row_index == 0)
+    pages
+        .first()
+        .is_some_and(|first| first.first_row_index == 0)
         && pages.iter().all(follows)
         && end <= chunk.end
 }
@@ -199,7 +234,9 @@ pub(crate) fn column_ranges(
 ) -> Option<Vec<Range<u64>>> {
     let row_group = metadata.row_group(group);
     let chunk = chunk_range(row_group.columns().get(leaf)?)?;
-    let pages = metadata.page_index().and_then(|index| index.page_locations(group, leaf));
+    let pages = metadata
+        .page_index()
+        .and_then(|index| index.page_locations(group, leaf));
     let mut ranges = match (selection, pages) {
         (Some(selection), Some(pages)) if is_orderly(pages, &chunk, row_group.num_rows()) => {
             let dictionary = chunk.start..pages[0].offset as u64;
@@ -235,7 +272,10 @@ mod tests {
         assert!(!is_orderly(&[(20, 10, 0), (30, 21, 4)]), "past the chunk");
         assert!(!is_orderly(&[(20, 11, 0), (30, 20, 4)]), "overlapping");
         assert!(!is_orderly(&[(20, -1, 0)]), "negative");
-        assert!(!is_orderly(&[(20, 10, 0), (30, 20, 9)]), "past the last row");
+        assert!(
+            !is_orderly(&[(20, 10, 0), (30, 20, 9)]),
+            "past the last row"
+        );
     }
 
     #[test]

@@ -63,11 +63,15 @@ impl Claims {
 
     /// A guess at what the scan will read of a file that has no plan yet.
     pub(super) fn likely_bytes(&self, source: &Source) -> u64 {
-        self.latest.map_or(MIB, |(bytes, _)| bytes).min(source.size())
+        self.latest
+            .map_or(MIB, |(bytes, _)| bytes)
+            .min(source.size())
     }
 
     fn overhead_per_file(&self) -> u64 {
-        self.latest.map_or(0, |(_, footer)| footer).max(SMALLEST_FILE)
+        self.latest
+            .map_or(0, |(_, footer)| footer)
+            .max(SMALLEST_FILE)
     }
 
     fn allow_another(&self, waiting: usize, unclaimed: usize) -> bool {
@@ -131,7 +135,11 @@ impl Scan {
 
     /// Previews again the files that a dynamic filter may prune by now.
     pub(super) fn repeat_premature_previews(self: &Arc<Self>, state: &mut State) {
-        for file in state.files.iter_mut().filter(|file| !file.is_open && file.preview.is_premature) {
+        for file in state
+            .files
+            .iter_mut()
+            .filter(|file| !file.is_open && file.preview.is_premature)
+        {
             file.schedule = Schedule::default();
             self.start_preview(file);
         }
@@ -213,7 +221,11 @@ impl FileFetcher for Previewer {
     }
 
     fn plan(&self, plan: Arc<FilePlan>) {
-        let Some(schedule) = self.scan.schedule(&self.source, &plan).filter(|_| !self.is_blind.load(SeqCst)) else {
+        let Some(schedule) = self
+            .scan
+            .schedule(&self.source, &plan)
+            .filter(|_| !self.is_blind.load(SeqCst))
+        else {
             return;
         };
         let footer = plan.metadata.metadata().memory_size() as u64;
@@ -242,7 +254,9 @@ impl AsyncFileReader for Previewer {
         options: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
         let source = &self.source;
-        let metadata = source.metadata.get_or_try_init(move || source.request_metadata(options));
+        let metadata = source
+            .metadata
+            .get_or_try_init(move || source.request_metadata(options));
         metadata.map(|metadata| metadata.cloned()).boxed()
     }
 }

@@ -83,7 +83,9 @@ impl File {
 
 impl State {
     fn position(&self, source: &Arc<Source>) -> Option<usize> {
-        self.files.iter().position(|file| Arc::ptr_eq(&file.source, source))
+        self.files
+            .iter()
+            .position(|file| Arc::ptr_eq(&file.source, source))
     }
 
     /// `None` once the file or the scan is closed.
@@ -104,7 +106,10 @@ impl Scan {
     fn reads_ahead(&self, source: &Source) -> bool {
         let reason = if self.is_store_fast() {
             "the store answers within readahead.min_latency"
-        } else if !self.has_many_readers.get_or_init(|| source.has_second_reader()) {
+        } else if !self
+            .has_many_readers
+            .get_or_init(|| source.has_second_reader())
+        {
             "the reader factory refuses a second reader"
         } else {
             return true;

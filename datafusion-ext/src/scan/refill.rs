@@ -15,7 +15,8 @@ const SMALLEST_REQUEST: u64 = 64;
 impl Scan {
     /// This scan's share of what all scans together may hold.
     pub(super) fn share(&self) -> u64 {
-        let share = self.account.ceiling(self.settings.max_memory) / self.account.memory.active_scans() as u64;
+        let share = self.account.ceiling(self.settings.max_memory)
+            / self.account.memory.active_scans() as u64;
         share.min(self.settings.budget)
     }
 
@@ -24,7 +25,13 @@ impl Scan {
         if !self.settings.policy.is_concurrent() || state.is_closed {
             return false;
         }
-        let State { files, window, claims, active, .. } = state;
+        let State {
+            files,
+            window,
+            claims,
+            active,
+            ..
+        } = state;
         let share = self.share();
         let size = window.size(true).min(share);
         let shape = self.shape(size).at_most((size / 4).max(SMALLEST_REQUEST));
@@ -55,12 +62,21 @@ impl Scan {
                 promised += claims.likely_bytes(&file.source);
             }
         }
-        let room = window.size(false).min(share).saturating_sub(self.account.staged() + promised);
+        let room = window
+            .size(false)
+            .min(share)
+            .saturating_sub(self.account.staged() + promised);
         self.claim_files(state, room) || has_started
     }
 
     /// Requests `range`, unless the scan would then hold more than `limit`.
-    pub(super) fn read_ahead(&self, file: &mut File, range: Range<u64>, limit: u64, is_active: bool) -> bool {
+    pub(super) fn read_ahead(
+        &self,
+        file: &mut File,
+        range: Range<u64>,
+        limit: u64,
+        is_active: bool,
+    ) -> bool {
         let bytes = range.end - range.start;
         // Scans that wait for a join's build side must leave room for that side.
         let max_memory = self.settings.max_memory / if is_active { 1 } else { 2 };

@@ -61,8 +61,13 @@ impl Piece {
     /// The bytes of `range`, which lies within the piece.
     pub(super) async fn read(&self, range: &Range<u64>, source: &Source) -> Outcome {
         let bytes = self.outcome.clone().await.unwrap_or_else(|_| {
-            let cause = ParquetError::General("the reader panicked or its runtime shut down".into());
-            Err(FetchError::new(source.path(), std::slice::from_ref(range), cause))
+            let cause =
+                ParquetError::General("the reader panicked or its runtime shut down".into());
+            Err(FetchError::new(
+                source.path(),
+                std::slice::from_ref(range),
+                cause,
+            ))
         })?;
         let at = |offset| (offset - self.range.start) as usize;
         Ok(bytes.slice(at(range.start)..at(range.end)))
@@ -71,11 +76,19 @@ impl Piece {
 
 impl Source {
     /// Starts one request for `ranges`, which are sorted and disjoint.
-    pub(super) fn request(self: &Arc<Self>, ranges: Vec<Range<u64>>, purpose: Purpose) -> Vec<Piece> {
+    pub(super) fn request(
+        self: &Arc<Self>,
+        ranges: Vec<Range<u64>>,
+        purpose: Purpose,
+    ) -> Vec<Piece> {
         let urgency = Urgency::new(purpose != Purpose::Ahead);
-        let (senders, receivers): (Vec<_>, Vec<_>) = ranges.iter().map(|_| oneshot::channel()).unzip();
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            ranges.iter().map(|_| oneshot::channel()).unzip();
         let task = Arc::clone(self).run(ranges.clone(), purpose, urgency.clone(), senders);
-        let request = Arc::new(Request { urgency, _task: self.io.spawn(task) });
+        let request = Arc::new(Request {
+            urgency,
+            _task: self.io.spawn(task),
+        });
         let piece = |(range, outcome): (_, oneshot::Receiver<_>)| Piece {
             range,
             is_speculative: purpose != Purpose::Demand,
@@ -94,18 +107,29 @@ impl Source {
     ) {
         let gets: Vec<_> = gets_of(&ranges).collect();
         let largest_permit = self.io.store.gate.largest_permit();
-        let gets_per_call = if largest_permit < PARALLEL_GETS { largest_permit } else { usize::MAX };
+        let gets_per_call = if largest_permit < PARALLEL_GETS {
+            largest_permit
+        } else {
+            usize::MAX
+        };
         let mut senders = senders.into_iter();
         for call in gets.chunks(gets_per_call) {
             let mut data = match self.call(&call.concat(), purpose, &urgency).await {
                 Ok(data) => data.into_iter(),
-                Err(error) => return senders.for_each(|sender| drop(sender.send(Err(error.clone())))),
+                Err(error) => {
+                    return senders.for_each(|sender| drop(sender.send(Err(error.clone()))));
+                }
             };
             for get in call {
                 // A slice would pin its whole GET after its own charge is refunded.
-                let must_copy = get.len() > 1 && purpose != Purpose::Demand && !self.io.store.is_local;
+                let must_copy =
+                    get.len() > 1 && purpose != Purpose::Demand && !self.io.store.is_local;
                 for (bytes, sender) in data.by_ref().take(get.len()).zip(senders.by_ref()) {
-                    let bytes = if must_copy { Bytes::copy_from_slice(&bytes) } else { bytes };
+                    let bytes = if must_copy {
+                        Bytes::copy_from_slice(&bytes)
+                    } else {
+                        bytes
+                    };
                     drop(sender.send(Ok(bytes)));
                 }
             }
@@ -156,7 +180,11 @@ impl Source {
     }
 
     /// Sends the request again, once it is far slower than its peers.
-    async fn hedge(&self, ranges: &[Range<u64>], urgency: &Urgency) -> Result<Vec<Bytes>, FetchError> {
+    async fn hedge(
+        &self,
+        ranges: &[Range<u64>],
+        urgency: &Urgency,
+    ) -> Result<Vec<Bytes>, FetchError> {
         let (store, bytes, sent) = (&self.io.store, length_of(ranges), Instant::now());
         sleep(store.estimate().time_for(bytes) * 2).await;
         while !store.model.lock().try_hedge(bytes, sent, Instant::now()) {
@@ -180,7 +208,10 @@ impl Source {
                 let permit = source.io.store.gate.acquire(1, &source.turn).await;
                 let result = source.get_metadata(options.as_ref()).await;
                 // A footer's error may be its content's, which no retry mends: try few times.
-                if result.is_ok() || !source.is_crowded_out(permit) || attempt == CROWDED_ATTEMPTS / 2 {
+                if result.is_ok()
+                    || !source.is_crowded_out(permit)
+                    || attempt == CROWDED_ATTEMPTS / 2
+                {
                     return result;
                 }
                 sleep(source.backoff(attempt)).await;

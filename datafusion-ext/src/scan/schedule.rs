@@ -46,7 +46,10 @@ struct Track {
 }
 
 pub(super) enum Step {
-    Request { range: Range<u64>, need: Need },
+    Request {
+        range: Range<u64>,
+        need: Need,
+    },
     /// A streaming decoder may yet need much of this file: keep the window free for it.
     Wait,
     Done,
@@ -61,7 +64,10 @@ pub(super) enum Need {
 
 impl Track {
     fn new(lane: Lane) -> Self {
-        Self { lane, ..Self::default() }
+        Self {
+            lane,
+            ..Self::default()
+        }
     }
 
     fn first_unrequested(&mut self, buffer: &Buffer) -> Option<Range<u64>> {
@@ -114,13 +120,21 @@ impl Schedule {
         for (position, (group, lanes)) in layout.into_iter().enumerate() {
             for (track, lane) in lanes.iter().enumerate() {
                 let ranges = lane.ranges.iter().cloned();
-                schedule.spans.extend(ranges.map(|range| Span { range, group: position, track }));
+                schedule.spans.extend(ranges.map(|range| Span {
+                    range,
+                    group: position,
+                    track,
+                }));
             }
             schedule.positions.insert(group.index, position);
-            schedule.groups.push((group, lanes.into_iter().map(Track::new).collect()));
+            schedule
+                .groups
+                .push((group, lanes.into_iter().map(Track::new).collect()));
         }
         schedule.spans.sort_by_key(|span| span.range.start);
-        let is_disjoint = schedule.spans.is_sorted_by(|a, b| a.range.end <= b.range.start);
+        let is_disjoint = schedule
+            .spans
+            .is_sorted_by(|a, b| a.range.end <= b.range.start);
         is_disjoint.then_some(schedule)
     }
 
@@ -135,20 +149,30 @@ impl Schedule {
     pub(super) fn set_bloom_filters(&mut self, mut ranges: Vec<Range<u64>>) {
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|later, earlier| later.start < earlier.end);
-        self.bloom_filters = Track::new(Lane { ranges, ..Lane::default() });
+        self.bloom_filters = Track::new(Lane {
+            ranges,
+            ..Lane::default()
+        });
     }
 
     /// Looks at everything again, after requests were dropped.
     pub(super) fn rewind(&mut self) {
         self.next = self.current;
-        let tracks = self.groups[self.current..].iter_mut().flat_map(|(_, tracks)| tracks);
+        let tracks = self.groups[self.current..]
+            .iter_mut()
+            .flat_map(|(_, tracks)| tracks);
         for track in tracks.chain([&mut self.bloom_filters]) {
             track.next = 0;
         }
     }
 
     /// The decoder starts the row group with this index in the file.
-    pub(super) fn start(&mut self, index: usize, buffer: &mut Buffer, window: &mut Window) -> Option<&Group> {
+    pub(super) fn start(
+        &mut self,
+        index: usize,
+        buffer: &mut Buffer,
+        window: &mut Window,
+    ) -> Option<&Group> {
         let position = *self.positions.get(&index)?;
         self.advance(position, buffer, window);
         Some(&self.groups[position].0)
@@ -156,7 +180,9 @@ impl Schedule {
 
     fn advance(&mut self, position: usize, buffer: &mut Buffer, window: &mut Window) {
         for (_, tracks) in self.groups.iter_mut().take(position).skip(self.current) {
-            tracks.iter_mut().for_each(|track| track.finish(buffer, window));
+            tracks
+                .iter_mut()
+                .for_each(|track| track.finish(buffer, window));
         }
         self.current = self.current.max(position.min(self.groups.len()));
     }
@@ -169,7 +195,9 @@ impl Schedule {
     pub(super) fn prune(&mut self, index: usize, buffer: &mut Buffer, window: &mut Window) {
         if let Some(position) = self.positions.get(&index) {
             let tracks = &mut self.groups[*position].1;
-            tracks.iter_mut().for_each(|track| track.retire(buffer, window));
+            tracks
+                .iter_mut()
+                .for_each(|track| track.retire(buffer, window));
         }
     }
 
@@ -201,17 +229,24 @@ impl Schedule {
     }
 
     fn current_tracks(&mut self) -> impl Iterator<Item = &mut Track> {
-        self.groups.get_mut(self.current).into_iter().flat_map(|(_, tracks)| tracks)
+        self.groups
+            .get_mut(self.current)
+            .into_iter()
+            .flat_map(|(_, tracks)| tracks)
     }
 
     /// The decoder needs no more of the current row group's stages up to `stage`.
     pub(super) fn finish_stage(&mut self, stage: usize, buffer: &mut Buffer, window: &mut Window) {
-        let tracks = self.current_tracks().filter(|track| track.lane.stage <= stage);
+        let tracks = self
+            .current_tracks()
+            .filter(|track| track.lane.stage <= stage);
         tracks.for_each(|track| track.finish(buffer, window));
     }
 
     pub(super) fn set_horizon(&mut self, stage: usize, horizon: f64) {
-        let tracks = self.current_tracks().filter(|track| track.lane.stage == stage);
+        let tracks = self
+            .current_tracks()
+            .filter(|track| track.lane.stage == stage);
         tracks.for_each(|track| track.horizon = Some(horizon));
         self.next = self.current;
     }
@@ -223,9 +258,15 @@ impl Schedule {
         if let Some(first) = self.bloom_filters.first_unrequested(buffer) {
             let rest = self.bloom_filters.lane.ranges[self.bloom_filters.next + 1..].iter();
             let rest = rest.take_while(|range| buffer.is_unrequested(range));
-            let rest = rest.cloned().map(|range| Next { range, is_separate: true });
+            let rest = rest.cloned().map(|range| Next {
+                range,
+                is_separate: true,
+            });
             let range = shape.cut(first, rest, may_bridge);
-            return Step::Request { range, need: Need::BloomFilter };
+            return Step::Request {
+                range,
+                need: Need::BloomFilter,
+            };
         }
         if std::mem::replace(&mut self.epoch, window.epoch) != window.epoch {
             self.next = self.current;
@@ -241,7 +282,10 @@ impl Schedule {
                 let rank = (track.progress(range.start), range.start);
                 if !track.is_open(range.start, group, window) {
                     is_held_back |= track.lane.is_paced;
-                } else if furthest_behind.as_ref().is_none_or(|(least, _)| rank < *least) {
+                } else if furthest_behind
+                    .as_ref()
+                    .is_none_or(|(least, _)| rank < *least)
+                {
                     furthest_behind = Some((rank, range));
                 }
             }
@@ -251,7 +295,11 @@ impl Schedule {
                 let rest = self.following(&first, buffer, window);
                 let range = shape.cut(first.clone(), rest, may_bridge);
                 let is_current = self.next == self.current;
-                let need = if is_current { Need::CurrentGroup } else { Need::LaterGroup };
+                let need = if is_current {
+                    Need::CurrentGroup
+                } else {
+                    Need::LaterGroup
+                };
                 return Step::Request { range, need };
             }
             if is_held_back {
@@ -263,7 +311,12 @@ impl Schedule {
     }
 
     /// The ranges after `first` in the file that are needed at about the same time.
-    fn following(&self, first: &Range<u64>, buffer: &Buffer, window: &Window) -> impl Iterator<Item = Next> {
+    fn following(
+        &self,
+        first: &Range<u64>,
+        buffer: &Buffer,
+        window: &Window,
+    ) -> impl Iterator<Item = Next> {
         let at = self.first_span_after(first.start);
         let pairs = self.spans[at..].windows(2);
         let joins = pairs.map_while(move |pair| {
@@ -285,15 +338,24 @@ impl Schedule {
     }
 
     /// What is left to request of each row group after the current one.
-    pub(super) fn later_groups(&mut self, buffer: &Buffer) -> impl Iterator<Item = Vec<Range<u64>>> {
+    pub(super) fn later_groups(
+        &mut self,
+        buffer: &Buffer,
+    ) -> impl Iterator<Item = Vec<Range<u64>>> {
         let unrequested = |(_, tracks): &(Group, Vec<Track>)| {
             let ranges = tracks.iter().flat_map(|track| &track.lane.ranges);
-            let mut ranges: Vec<_> = ranges.filter_map(|range| buffer.first_unrequested(range)).collect();
+            let mut ranges: Vec<_> = ranges
+                .filter_map(|range| buffer.first_unrequested(range))
+                .collect();
             ranges.sort_by_key(|range| range.start);
             ranges
         };
         self.next = self.next.max(self.current + 1);
-        while self.groups.get(self.next).is_some_and(|group| unrequested(group).is_empty()) {
+        while self
+            .groups
+            .get(self.next)
+            .is_some_and(|group| unrequested(group).is_empty())
+        {
             self.next += 1;
         }
         self.groups.iter().skip(self.next).map(unrequested)

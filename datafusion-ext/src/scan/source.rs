@@ -141,7 +141,8 @@ impl Source {
     }
 
     pub(super) fn has_second_reader(&self) -> bool {
-        self.try_lease().is_ok_and(|_first| self.try_lease().is_ok())
+        self.try_lease()
+            .is_ok_and(|_first| self.try_lease().is_ok())
     }
 
     /// One call of the reader, at once.

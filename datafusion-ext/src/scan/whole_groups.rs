@@ -14,8 +14,13 @@ impl Scan {
     /// Fetches what the decoder lacks, and the next row groups with it.
     pub(super) fn start_batched(&self, file: &mut File, missing: Vec<Range<u64>>, buffered: u64) {
         if !missing.is_empty() {
-            let ahead = self.charge_later_groups(file, missing.last().map(|last| last.end), buffered);
-            let purpose = if ahead.is_empty() { Purpose::Demand } else { Purpose::Both };
+            let ahead =
+                self.charge_later_groups(file, missing.last().map(|last| last.end), buffered);
+            let purpose = if ahead.is_empty() {
+                Purpose::Demand
+            } else {
+                Purpose::Both
+            };
             start_call(file, missing, ahead, purpose);
         }
     }
@@ -44,13 +49,20 @@ impl Scan {
 
     /// The next row groups that fit the budget beside the `buffered` one, for a
     /// call whose other ranges stop at `end`.
-    fn charge_later_groups(&self, file: &mut File, mut end: Option<u64>, buffered: u64) -> Vec<(Range<u64>, Charge)> {
+    fn charge_later_groups(
+        &self,
+        file: &mut File,
+        mut end: Option<u64>,
+        buffered: u64,
+    ) -> Vec<(Range<u64>, Charge)> {
         let mut ahead = vec![];
         for chunks in file.schedule.later_groups(&file.buffer) {
             // The store fetches small gaps too, so each run pays for the one before it.
             let runs = chunks.chunk_by(|a, b| a.end == b.start).map(|run| {
                 let run = run[0].start..run[run.len() - 1].end;
-                let gap = end.replace(run.end).and_then(|end| run.start.checked_sub(end));
+                let gap = end
+                    .replace(run.end)
+                    .and_then(|end| run.start.checked_sub(end));
                 let held = run.end - run.start + gap.filter(|gap| *gap <= STOCK_GAP).unwrap_or(0);
                 (run, held)
             });
@@ -71,7 +83,12 @@ impl Scan {
     }
 }
 
-fn start_call(file: &mut File, mut ranges: Vec<Range<u64>>, ahead: Vec<(Range<u64>, Charge)>, purpose: Purpose) {
+fn start_call(
+    file: &mut File,
+    mut ranges: Vec<Range<u64>>,
+    ahead: Vec<(Range<u64>, Charge)>,
+    purpose: Purpose,
+) {
     ranges.extend(ahead.iter().map(|(range, _)| range.clone()));
     ranges.sort_by_key(|range| range.start);
     let mut charges: HashMap<_, _> = ahead.into_iter().collect();

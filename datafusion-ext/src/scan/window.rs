@@ -72,7 +72,9 @@ impl Window {
     /// The most bytes to hold, for a request within the row group being decoded
     /// (which stock DataFusion would fetch whole) or beyond it.
     pub(super) fn size(&self, is_current_group: bool) -> u64 {
-        let earned = self.first.saturating_add(self.consumed.saturating_mul(GROWTH));
+        let earned = self
+            .first
+            .saturating_add(self.consumed.saturating_mul(GROWTH));
         let size = match self.appetite {
             Appetite::Certain => earned.max(self.budget / 2),
             Appetite::Doubtful if !is_current_group => {
@@ -143,7 +145,10 @@ mod tests {
         window.set_appetite(Appetite::Doubtful);
         window.record_demand(20 * MIB);
         window.record_demand(0);
-        assert_eq!((window.size(false), window.size(true)), (14 * MIB, 92 * MIB));
+        assert_eq!(
+            (window.size(false), window.size(true)),
+            (14 * MIB, 92 * MIB)
+        );
         window.record_abandoned(14 * MIB);
         assert_eq!(window.size(false), 0);
     }

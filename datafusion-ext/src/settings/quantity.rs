@@ -99,7 +99,9 @@ mod tests {
     #[test]
     fn anything_else_is_refused() {
         let huge = "9".repeat(400);
-        for text in ["", "MB", "-1", "1.5", "1,000", "1e3", "NaN", "20 MBs", "1.2.3MB", &huge] {
+        for text in [
+            "", "MB", "-1", "1.5", "1,000", "1e3", "NaN", "20 MBs", "1.2.3MB", &huge,
+        ] {
             assert!(BYTES.parse("budget", text, 0..=1 << 40).is_err(), "{text}");
         }
         assert_eq!(MICROSECONDS.read("5"), None);

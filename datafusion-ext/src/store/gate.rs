@@ -23,7 +23,8 @@ impl Urgency {
     }
 
     pub(crate) fn raise(&self) {
-        self.0.send_if_modified(|urgent| !std::mem::replace(urgent, true));
+        self.0
+            .send_if_modified(|urgent| !std::mem::replace(urgent, true));
     }
 
     pub(crate) async fn raised(&self) {
@@ -70,7 +71,10 @@ impl State {
 
     fn next_waiter(&mut self) -> Option<(Waiter, bool)> {
         for queue in [&mut self.urgent, &mut self.ahead] {
-            while queue.pop_front_if(|waiter| waiter.grant.is_closed()).is_some() {}
+            while queue
+                .pop_front_if(|waiter| waiter.grant.is_closed())
+                .is_some()
+            {}
         }
         let urgent = !self.urgent.is_empty();
         // `max` may have shrunk since the waiter chose its size.
@@ -82,8 +86,18 @@ impl State {
         }
         self.running += gets;
         self.running_urgent += usize::from(urgent);
-        let queue = if urgent { &mut self.urgent } else { &mut self.ahead };
-        Some((Waiter { gets, ..queue.pop_front()? }, urgent))
+        let queue = if urgent {
+            &mut self.urgent
+        } else {
+            &mut self.ahead
+        };
+        Some((
+            Waiter {
+                gets,
+                ..queue.pop_front()?
+            },
+            urgent,
+        ))
     }
 
     fn cut(&mut self, floor: usize) {
@@ -128,7 +142,11 @@ impl Gate {
         let (grant, permit) = oneshot::channel();
         {
             let mut state = self.0.lock();
-            let queue = if urgent { &mut state.urgent } else { &mut state.ahead };
+            let queue = if urgent {
+                &mut state.urgent
+            } else {
+                &mut state.ahead
+            };
             queue.push_back(Waiter { gets, grant });
         }
         self.admit_waiters();

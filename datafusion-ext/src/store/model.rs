@@ -70,7 +70,11 @@ impl Model {
         Self {
             samples: VecDeque::new(),
             recorded: 0,
-            estimate: if is_local { Estimate::LOCAL } else { Estimate::REMOTE },
+            estimate: if is_local {
+                Estimate::LOCAL
+            } else {
+                Estimate::REMOTE
+            },
             hedge_credit: 0,
         }
     }
@@ -114,7 +118,10 @@ impl Model {
             (bytes, (wait + bytes / assumed).max(1e-6))
         };
         let third = by_size.len().div_ceil(3);
-        let (small, large) = (point(&by_size[..third]), point(&by_size[by_size.len() - third..]));
+        let (small, large) = (
+            point(&by_size[..third]),
+            point(&by_size[by_size.len() - third..]),
+        );
         if large.0 > 2.0 * small.0 && large.1 > 1.2 * small.1 {
             let seen = (large.0 - small.0) / (large.1 - small.1);
             // Small requests say little about bandwidth, however long they took.
@@ -129,7 +136,10 @@ impl Model {
 
     /// How many times longer than estimated the median of `samples` took.
     fn slowdown<'a>(&self, samples: impl Iterator<Item = &'a Sample>) -> f64 {
-        quantile(samples.map(|s| s.seconds / self.estimate.seconds_for(s.bytes)), 0.5)
+        quantile(
+            samples.map(|s| s.seconds / self.estimate.seconds_for(s.bytes)),
+            0.5,
+        )
     }
 
     /// Whether to send again a request of `bytes` that is still running.
@@ -138,7 +148,11 @@ impl Model {
     /// store is slow for all, those are as slow, or have not returned.
     pub(crate) fn try_hedge(&mut self, bytes: u64, sent: Instant, now: Instant) -> bool {
         let head_start = Duration::from_secs_f64(self.estimate.latency / 8.0);
-        let peers = || self.samples.iter().filter(|peer| peer.sent + head_start >= sent);
+        let peers = || {
+            self.samples
+                .iter()
+                .filter(|peer| peer.sent + head_start >= sent)
+        };
         if self.hedge_credit < REQUESTS_PER_HEDGE || peers().count() < 3 {
             return false;
         }
@@ -178,8 +192,16 @@ mod tests {
             let mut model = Model::new(false);
             feed(&mut model, 128, Instant::now(), latency, bandwidth);
             let error = |found: f64, truth: f64| (found / truth - 1.0).abs();
-            assert!(error(model.estimate.latency, latency) < 0.25, "{:?}", model.estimate);
-            assert!(error(model.estimate.bandwidth, bandwidth) < 0.25, "{:?}", model.estimate);
+            assert!(
+                error(model.estimate.latency, latency) < 0.25,
+                "{:?}",
+                model.estimate
+            );
+            assert!(
+                error(model.estimate.bandwidth, bandwidth) < 0.25,
+                "{:?}",
+                model.estimate
+            );
         }
     }
 

@@ -65,11 +65,17 @@ pub(super) struct Column {
 }
 
 impl Column {
-    pub(super) fn new(metadata: &ParquetMetaData, group: &Group, leaf: usize) -> Result<Self, Corrupt> {
+    pub(super) fn new(
+        metadata: &ParquetMetaData,
+        group: &Group,
+        leaf: usize,
+    ) -> Result<Self, Corrupt> {
         let row_group = metadata.row_group(group.index);
         let meta = row_group.column(leaf);
         let ranges = column_ranges(metadata, group.index, leaf, group.selection.as_ref());
-        let (chunk, ranges) = chunk_range(meta).zip(ranges).ok_or("a negative offset or size")?;
+        let (chunk, ranges) = chunk_range(meta)
+            .zip(ranges)
+            .ok_or("a negative offset or size")?;
         let uncompressed_size = u64::try_from(meta.uncompressed_size()).unwrap_or(0);
         let mut column = Self {
             leaf,
@@ -87,11 +93,20 @@ impl Column {
             whole_because: None,
             chunk,
         };
-        if let Some(pages) = metadata.page_index().and_then(|index| index.page_locations(group.index, leaf)) {
+        if let Some(pages) = metadata
+            .page_index()
+            .and_then(|index| index.page_locations(group.index, leaf))
+        {
             let chunk = &column.chunk;
-            let is_inside = |range: Range<u64>| chunk.start <= range.start && range.end <= chunk.end;
-            if let Some(page) = pages.iter().position(|page| !page_range(page).is_some_and(is_inside)) {
-                return Err(format!("the offset index puts page {page} outside its column chunk"));
+            let is_inside =
+                |range: Range<u64>| chunk.start <= range.start && range.end <= chunk.end;
+            if let Some(page) = pages
+                .iter()
+                .position(|page| !page_range(page).is_some_and(is_inside))
+            {
+                return Err(format!(
+                    "the offset index puts page {page} outside its column chunk"
+                ));
             }
             if !column.follow(pages, Guide::Index) {
                 column.lose_track("its offset index is out of order");
@@ -105,8 +120,13 @@ impl Column {
             return false;
         }
         let end_rows = pages[1..].iter().map(|next| next.first_row_index as usize);
-        let pages = pages.iter().filter_map(page_range).zip(end_rows.chain([usize::MAX]));
-        self.pages = pages.map(|(bytes, end_row)| Page { bytes, end_row }).collect();
+        let pages = pages
+            .iter()
+            .filter_map(page_range)
+            .zip(end_rows.chain([usize::MAX]));
+        self.pages = pages
+            .map(|(bytes, end_row)| Page { bytes, end_row })
+            .collect();
         self.guide = guide;
         true
     }
@@ -174,7 +194,9 @@ impl Column {
             Guide::Headers => self.walk_headers(rows.end, store)?,
             _ => self.chunk.start,
         };
-        let last = self.pages.get(self.page_of(rows.end - 1).saturating_add(self.slack()));
+        let last = self
+            .pages
+            .get(self.page_of(rows.end - 1).saturating_add(self.slack()));
         let end = last.map_or(self.chunk.end, |page| page.bytes.end);
         let spans = match self.guide {
             _ if self.is_whole => [self.chunk.clone(), 0..0],
@@ -197,10 +219,18 @@ impl Column {
     /// offset up to which the chunk must be loaded.
     fn walk_headers(&mut self, end_row: usize, store: &PageStore) -> Result<u64, Corrupt> {
         while self.next_header < self.chunk.end
-            && self.pages.iter().rev().nth(self.slack()).is_none_or(|page| page.end_row < end_row)
+            && self
+                .pages
+                .iter()
+                .rev()
+                .nth(self.slack())
+                .is_none_or(|page| page.end_row < end_row)
         {
             let start = self.next_header;
-            let loaded = self.missing.first().map_or(self.chunk.end, |missing| missing.start);
+            let loaded = self
+                .missing
+                .first()
+                .map_or(self.chunk.end, |missing| missing.start);
             let header = match self.read_header(start..loaded.max(start), store) {
                 Ok(header) => header,
                 Err(Unreadable::Truncated) if loaded < self.chunk.end => {
@@ -209,7 +239,8 @@ impl Column {
                 }
                 Err(_) if start == self.chunk.start => {
                     self.is_encrypted = true;
-                    self.guide = Guide::AwaitingHint("its page headers are encrypted or unreadable");
+                    self.guide =
+                        Guide::AwaitingHint("its page headers are encrypted or unreadable");
                     break;
                 }
                 Err(_) => {
@@ -225,7 +256,8 @@ impl Column {
                     break;
                 }
                 Kind::DataV1 { .. } if self.is_repeated => {
-                    self.guide = Guide::AwaitingHint("it is repeated, in V1 pages without an offset index");
+                    self.guide =
+                        Guide::AwaitingHint("it is repeated, in V1 pages without an offset index");
                     break;
                 }
                 Kind::Dictionary { .. } => None,
@@ -255,18 +287,24 @@ impl Column {
     fn check(&self, header: &Header) -> Result<(), Corrupt> {
         let size = header.uncompressed_size;
         if self.largest_page.is_some_and(|largest| size > largest) {
-            return Err(format!("a page header claims {size} bytes, more than its column chunk has"));
+            return Err(format!(
+                "a page header claims {size} bytes, more than its column chunk has"
+            ));
         }
         match header.kind {
-            Kind::Dictionary { values } if values / 8 > size.max(header.compressed_size) => {
-                Err(format!("a dictionary of {size} bytes claims {values} values"))
-            }
+            Kind::Dictionary { values } if values / 8 > size.max(header.compressed_size) => Err(
+                format!("a dictionary of {size} bytes claims {values} values"),
+            ),
             _ => Ok(()),
         }
     }
 
     /// Checks the loaded headers up to `end_row` that [`Self::walk_headers`] has not seen.
-    pub(super) fn check_headers(&mut self, end_row: usize, store: &PageStore) -> Result<(), Corrupt> {
+    pub(super) fn check_headers(
+        &mut self,
+        end_row: usize,
+        store: &PageStore,
+    ) -> Result<(), Corrupt> {
         if self.is_encrypted || self.guide == Guide::Headers {
             return Ok(());
         }
@@ -277,9 +315,18 @@ impl Column {
             }
             return Ok(());
         }
-        let end = if self.is_whole { usize::MAX } else { self.page_of(end_row - 1) + self.slack() + 1 };
+        let end = if self.is_whole {
+            usize::MAX
+        } else {
+            self.page_of(end_row - 1) + self.slack() + 1
+        };
         let dictionary = (self.checked == 0).then_some(&self.chunk);
-        let pages = self.pages.iter().take(end).skip(self.checked).map(|page| &page.bytes);
+        let pages = self
+            .pages
+            .iter()
+            .take(end)
+            .skip(self.checked)
+            .map(|page| &page.bytes);
         for bytes in dictionary.into_iter().chain(pages) {
             // The decoder reports what can't be read.
             if let Ok(header) = self.read_header(bytes.clone(), store) {

@@ -26,10 +26,16 @@ pub(super) struct Header {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    Dictionary { values: u64 },
+    Dictionary {
+        values: u64,
+    },
     /// Its values are rows only if the column is not repeated.
-    DataV1 { values: u64 },
-    DataV2 { rows: u64 },
+    DataV1 {
+        values: u64,
+    },
+    DataV2 {
+        rows: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,7 +54,8 @@ impl Header {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
         let mut input = Input(bytes);
         let mut nested = [Counts::default(); 9];
-        let [_, page_type, uncompressed_size, compressed_size] = input.read_struct(&mut nested, 0)?;
+        let [_, page_type, uncompressed_size, compressed_size] =
+            input.read_struct(&mut nested, 0)?;
         let kind = match page_type {
             Some(0) => nested[5][1].map(|values| Kind::DataV1 { values }),
             Some(2) => nested[7][1].map(|values| Kind::Dictionary { values }),
@@ -68,12 +75,18 @@ struct Input<'a>(&'a [u8]);
 
 impl Input<'_> {
     fn byte(&mut self) -> Result<u8> {
-        self.0.split_off_first().copied().ok_or(Unreadable::Truncated)
+        self.0
+            .split_off_first()
+            .copied()
+            .ok_or(Unreadable::Truncated)
     }
 
     fn skip(&mut self, length: u64) -> Result<()> {
         let length = usize::try_from(length).map_err(|_| Unreadable::Invalid)?;
-        self.0.split_off(..length).map(drop).ok_or(Unreadable::Truncated)
+        self.0
+            .split_off(..length)
+            .map(drop)
+            .ok_or(Unreadable::Truncated)
     }
 
     fn varint(&mut self) -> Result<u64> {

@@ -41,7 +41,11 @@ pub(crate) struct StreamedFile {
 
 impl StreamedFile {
     pub(crate) fn new(open: Arc<OpenFile>, plan: Arc<FilePlan>) -> Arc<Self> {
-        Arc::new(Self { open, plan, indexed: OnceCell::new() })
+        Arc::new(Self {
+            open,
+            plan,
+            indexed: OnceCell::new(),
+        })
     }
 
     pub(crate) fn decode(
@@ -55,7 +59,10 @@ impl StreamedFile {
                 Ok::<_, ParquetError>(pipeline.next().await?.map(|batch| (batch, pipeline)))
             })
         });
-        stream::once(ready(batches)).try_flatten().err_into().boxed()
+        stream::once(ready(batches))
+            .try_flatten()
+            .err_into()
+            .boxed()
     }
 
     fn metadata(&self) -> &ParquetMetaData {
@@ -64,25 +71,42 @@ impl StreamedFile {
 
     fn note_whole_column(&self, leaf: usize, because: &str) {
         let column = self.metadata().file_metadata().schema_descr().column(leaf);
-        let note = format!("column {} was fetched whole because {because}", column.path().string());
+        let note = format!(
+            "column {} was fetched whole because {because}",
+            column.path().string()
+        );
         self.open.metrics().fallback.add(note);
     }
 
     /// `None` if the file has no readable offset index for the column.
     async fn page_locations(&self, group: usize, leaf: usize) -> Option<&[PageLocation]> {
-        self.metadata().row_group(group).column(leaf).offset_index_offset()?;
+        self.metadata()
+            .row_group(group)
+            .column(leaf)
+            .offset_index_offset()?;
         let indexed = self.indexed.get_or_init(|| async {
             // Stock would not read the index, so its faults must not fail the query.
             let result = self.read_offset_index().await;
-            result.inspect_err(|error| tracing::debug!(%error, "offset index not read")).ok()
+            result
+                .inspect_err(|error| tracing::debug!(%error, "offset index not read"))
+                .ok()
         });
-        Some(indexed.await.as_ref()?.page_index()?.page_locations(group, leaf)?)
+        Some(
+            indexed
+                .await
+                .as_ref()?
+                .page_index()?
+                .page_locations(group, leaf)?,
+        )
     }
 
     async fn read_offset_index(&self) -> Result<ParquetMetaData> {
         let filter = self.plan.row_filter();
         let mut mask = self.plan.projection.clone();
-        for predicate in filter.into_iter().flat_map(|filter| filter.into_predicates()) {
+        for predicate in filter
+            .into_iter()
+            .flat_map(|filter| filter.into_predicates())
+        {
             mask.union(predicate.projection());
         }
         let leaves = 0..self.metadata().file_metadata().schema_descr().num_columns();

@@ -22,7 +22,10 @@ impl PageStore {
     /// Drops the segments that lie wholly within `range`.
     pub(super) fn release(&self, range: Range<u64>) {
         let is_within = |start: &u64, bytes: &mut Bytes| start + bytes.len() as u64 <= range.end;
-        self.0.lock().extract_if(range.clone(), is_within).for_each(drop);
+        self.0
+            .lock()
+            .extract_if(range.clone(), is_within)
+            .for_each(drop);
     }
 
     /// The rest of the segment that holds `offset`.
@@ -50,7 +53,9 @@ impl PageStore {
 impl Length for PageStore {
     fn len(&self) -> u64 {
         let segments = self.0.lock();
-        segments.last_key_value().map_or(0, |(start, bytes)| start + bytes.len() as u64)
+        segments
+            .last_key_value()
+            .map_or(0, |(start, bytes)| start + bytes.len() as u64)
     }
 }
 
@@ -59,14 +64,20 @@ impl ChunkReader for PageStore {
 
     fn get_read(&self, offset: u64) -> Result<Cursor> {
         // Lazy: the decoder opens readers that it never reads.
-        Ok(Cursor { store: self.clone(), offset, segment: Bytes::new() })
+        Ok(Cursor {
+            store: self.clone(),
+            offset,
+            segment: Bytes::new(),
+        })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
         let range = start..start.saturating_add(length as u64);
         let bytes = self.prefix(range.clone());
         if bytes.len() < length {
-            return Err(ParquetError::EOF(format!("bytes {range:?} are in no page of the column")));
+            return Err(ParquetError::EOF(format!(
+                "bytes {range:?} are in no page of the column"
+            )));
         }
         Ok(bytes)
     }
@@ -100,7 +111,11 @@ mod tests {
         store.insert(10, Bytes::from("abc"));
         store.insert(13, Bytes::from("def"));
         let mut text = String::new();
-        store.get_read(11).unwrap().read_to_string(&mut text).unwrap();
+        store
+            .get_read(11)
+            .unwrap()
+            .read_to_string(&mut text)
+            .unwrap();
         assert_eq!(text, "bcdef");
         assert_eq!(store.get_bytes(12, 2).unwrap(), "cd");
         assert!(store.get_bytes(12, 5).is_err());

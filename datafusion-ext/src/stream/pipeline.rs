@@ -36,8 +36,12 @@ impl Pipeline {
         let filter = file.plan.row_filter().filter(|_| !group.fully_matched);
         let budget = file.open.budget();
         let mut group = RowGroup::new(file, group);
-        let stages = Stage::all(&mut group, filter.map_or(vec![], |filter| filter.into_predicates()))?;
-        let bytes_per_batch = group.bytes() / group.batches.rows.div_ceil(group.batches.size) as u64;
+        let stages = Stage::all(
+            &mut group,
+            filter.map_or(vec![], |filter| filter.into_predicates()),
+        )?;
+        let bytes_per_batch =
+            group.bytes() / group.batches.rows.div_ceil(group.batches.size) as u64;
         Ok(Self {
             longest_stretch: (budget / 4 / bytes_per_batch.max(1)).max(1) as usize,
             group,
@@ -55,7 +59,8 @@ impl Pipeline {
             let first_batch = self.next_batch;
             let mut stretch = self.gather().await?;
             for stage in 1..self.stages.len() {
-                self.apply(stage, &mut stretch, self.next_batch - first_batch).await?;
+                self.apply(stage, &mut stretch, self.next_batch - first_batch)
+                    .await?;
             }
             self.emit(stretch)?;
         }
@@ -65,9 +70,13 @@ impl Pipeline {
     async fn gather(&mut self) -> Result<Vec<Candidate>> {
         let (mut stretch, mut rows, first_batch) = (vec![], 0, self.next_batch);
         let mut is_dense = true;
-        while rows < self.group.batches.size.min(self.limit) && stretch.len() < self.longest_stretch {
+        while rows < self.group.batches.size.min(self.limit) && stretch.len() < self.longest_stretch
+        {
             let mut candidate = Candidate::new(self.next_batch);
-            if !self.stages[0].apply(&mut self.group, &mut candidate).await? {
+            if !self.stages[0]
+                .apply(&mut self.group, &mut candidate)
+                .await?
+            {
                 self.is_done = true;
                 break;
             }
@@ -79,7 +88,8 @@ impl Pipeline {
             }
             if is_dense && !is_share_dense(stretch.len(), self.next_batch - first_batch) {
                 is_dense = false;
-                (1..self.stages.len()).for_each(|stage| self.group.file.open.set_horizon(stage, 0.0));
+                (1..self.stages.len())
+                    .for_each(|stage| self.group.file.open.set_horizon(stage, 0.0));
             }
             tokio::task::consume_budget().await;
         }
@@ -87,19 +97,29 @@ impl Pipeline {
     }
 
     /// Runs a later stage on what is left of a stretch of `batches`.
-    async fn apply(&mut self, number: usize, stretch: &mut Vec<Candidate>, batches: usize) -> Result<()> {
+    async fn apply(
+        &mut self,
+        number: usize,
+        stretch: &mut Vec<Candidate>,
+        batches: usize,
+    ) -> Result<()> {
         let (group, stage) = (&mut self.group, &mut self.stages[number]);
         let is_dense = is_share_dense(stretch.len(), batches);
         stage.reader.is_sparse = !is_dense && group.can_skip(&stage.reader);
         let horizon = match stretch.last() {
             _ if is_dense => 1.0,
             // Without an index, every page up to the last match must be read.
-            Some(last) if !stage.reader.is_sparse => (last.batch + 1) as f64 / group.batches.count() as f64,
+            Some(last) if !stage.reader.is_sparse => {
+                (last.batch + 1) as f64 / group.batches.count() as f64
+            }
             _ => 0.0,
         };
         group.file.open.set_horizon(number, horizon);
         if stage.reader.is_sparse {
-            let rows: Vec<_> = stretch.iter().filter_map(|c| group.batches.rows_of(c.batch)).collect();
+            let rows: Vec<_> = stretch
+                .iter()
+                .filter_map(|c| group.batches.rows_of(c.batch))
+                .collect();
             group.load(&mut stage.reader, &rows).await?;
         }
         for candidate in stretch.iter_mut() {
@@ -112,7 +132,10 @@ impl Pipeline {
 
     fn emit(&mut self, stretch: Vec<Candidate>) -> Result<()> {
         let size = self.group.batches.size;
-        for Candidate { columns: mut batch, .. } in stretch {
+        for Candidate {
+            columns: mut batch, ..
+        } in stretch
+        {
             if batch.num_rows() > self.limit {
                 batch = batch.slice(0, self.limit);
             }
@@ -123,9 +146,12 @@ impl Pipeline {
             } else if self.stages.len() == 1 || (batch.num_rows() == size && !is_waiting) {
                 self.ready.push_back(batch);
             } else {
-                let coalescer = self.coalescer.get_or_insert_with(|| BatchCoalescer::new(batch.schema(), size));
+                let coalescer = self
+                    .coalescer
+                    .get_or_insert_with(|| BatchCoalescer::new(batch.schema(), size));
                 coalescer.push_batch(batch)?;
-                self.ready.extend(std::iter::from_fn(|| coalescer.next_completed_batch()));
+                self.ready
+                    .extend(std::iter::from_fn(|| coalescer.next_completed_batch()));
             }
         }
         self.is_done |= self.limit == 0;

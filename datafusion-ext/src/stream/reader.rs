@@ -53,7 +53,10 @@ impl RowGroup {
         let metadata = file.metadata();
         let rows = metadata.row_group(group.index).num_rows() as usize;
         // As the reader's builder does.
-        let size = file.plan.batch_size.min(metadata.file_metadata().num_rows() as usize);
+        let size = file
+            .plan
+            .batch_size
+            .min(metadata.file_metadata().num_rows() as usize);
         Self {
             batches: Batches::new(group.selection.as_ref(), rows, size),
             file,
@@ -70,9 +73,14 @@ impl RowGroup {
     }
 
     pub(super) fn corrupt(&self, leaves: &[usize], cause: impl Display) -> ParquetError {
-        let names: Vec<_> = leaves.iter().map(|leaf| self.schema().column(*leaf).path().string()).collect();
+        let names: Vec<_> = leaves
+            .iter()
+            .map(|leaf| self.schema().column(*leaf).path().string())
+            .collect();
         let (path, group, names) = (self.file.open.path(), self.group.index, names.join(", "));
-        ParquetError::General(format!("Cannot decode {path}, row group {group}, column {names}: {cause}"))
+        ParquetError::General(format!(
+            "Cannot decode {path}, row group {group}, column {names}: {cause}"
+        ))
     }
 
     pub(super) fn reader(&mut self, leaves: Vec<usize>) -> Result<Reader> {
@@ -93,7 +101,13 @@ impl RowGroup {
             columns.push((position, readers.len()));
             readers.push(0);
         }
-        Ok(Reader { leaves, columns, decoder: None, next_batch: 0, is_sparse: false })
+        Ok(Reader {
+            leaves,
+            columns,
+            decoder: None,
+            next_batch: 0,
+            is_sparse: false,
+        })
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -101,7 +115,10 @@ impl RowGroup {
     }
 
     pub(super) fn can_skip(&self, reader: &Reader) -> bool {
-        reader.columns.iter().all(|(column, _)| self.columns[*column].0.can_skip())
+        reader
+            .columns
+            .iter()
+            .all(|(column, _)| self.columns[*column].0.can_skip())
     }
 
     /// What `reader` must load next for `rows`, each with its column.
@@ -110,11 +127,15 @@ impl RowGroup {
         for (position, _) in &reader.columns {
             let column = &mut self.columns[*position].0;
             let leaf = column.leaf;
-            let result = rows.iter().try_for_each(|rows| column.add_needs(rows, &self.store, &mut needs));
+            let result = rows
+                .iter()
+                .try_for_each(|rows| column.add_needs(rows, &self.store, &mut needs));
             result.map_err(|cause| self.corrupt(&[leaf], cause))?;
         }
         if reader.is_sparse {
-            needs.iter_mut().for_each(|(range, furthest)| *furthest = range.end);
+            needs
+                .iter_mut()
+                .for_each(|(range, furthest)| *furthest = range.end);
         }
         Ok(needs)
     }
@@ -127,7 +148,11 @@ impl RowGroup {
             for (position, _) in &reader.columns {
                 let column = &mut self.columns[*position].0;
                 if column.awaits_hint() {
-                    column.take_hint(self.file.page_locations(self.group.index, column.leaf).await);
+                    column.take_hint(
+                        self.file
+                            .page_locations(self.group.index, column.leaf)
+                            .await,
+                    );
                     has_new_guide = true;
                 }
                 if let Some(because) = column.whole_because.take() {
@@ -142,9 +167,14 @@ impl RowGroup {
             }
             for (offset, bytes) in self.file.open.read_pages(&needs).await? {
                 let position = self.chunks.get(&offset).ok_or_else(|| {
-                    self.corrupt(&reader.leaves, format!("byte {offset} is in no column chunk"))
+                    self.corrupt(
+                        &reader.leaves,
+                        format!("byte {offset} is in no column chunk"),
+                    )
                 })?;
-                self.columns[*position].0.record_loaded(offset..offset + bytes.len() as u64);
+                self.columns[*position]
+                    .0
+                    .record_loaded(offset..offset + bytes.len() as u64);
                 self.store.insert(offset, bytes);
             }
         }
@@ -163,11 +193,18 @@ impl RowGroup {
     }
 
     /// Batch number `batch`, which is after any that `reader` has returned.
-    pub(super) async fn read(&mut self, reader: &mut Reader, batch: usize) -> Result<Option<RecordBatch>> {
+    pub(super) async fn read(
+        &mut self,
+        reader: &mut Reader,
+        batch: usize,
+    ) -> Result<Option<RecordBatch>> {
         let Some(rows) = self.batches.rows_of(batch) else {
             return Ok(None);
         };
-        let skipped = self.batches.rows_of(reader.next_batch).map_or(0, |next| next.start)..rows.start;
+        let skipped = self
+            .batches
+            .rows_of(reader.next_batch)
+            .map_or(0, |next| next.start)..rows.start;
         if !skipped.is_empty()
             && self.can_skip(reader)
             && (skipped.len() > MOST_ROWS_DISCARDED || !self.needs(reader, &[skipped])?.is_empty())
@@ -219,9 +256,15 @@ impl RowGroup {
         let decode = || {
             let decoder = match decoder {
                 Some(decoder) => decoder,
-                None => decoder.insert(self.build_decoder(leaves, batch).map_err(|e| e.to_string())?),
+                None => decoder.insert(
+                    self.build_decoder(leaves, batch)
+                        .map_err(|e| e.to_string())?,
+                ),
             };
-            decoder.next().transpose().map_err(|error| error.to_string())
+            decoder
+                .next()
+                .transpose()
+                .map_err(|error| error.to_string())
         };
         // `parquet` trusts much of what a page says about itself.
         catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err("a page is malformed".into()))
@@ -229,12 +272,16 @@ impl RowGroup {
 
     fn build_decoder(&self, leaves: &[usize], batch: usize) -> Result<ParquetRecordBatchReader> {
         let metadata = self.file.plan.metadata.clone();
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.store.clone(), metadata)
-            .with_row_groups(vec![self.group.index])
-            .with_projection(ProjectionMask::leaves(self.schema(), leaves.iter().copied()))
-            .with_batch_size(self.batches.size)
-            // A mask would decode pages that hold no selected row.
-            .with_row_selection_policy(RowSelectionPolicy::Selectors);
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.store.clone(), metadata)
+                .with_row_groups(vec![self.group.index])
+                .with_projection(ProjectionMask::leaves(
+                    self.schema(),
+                    leaves.iter().copied(),
+                ))
+                .with_batch_size(self.batches.size)
+                // A mask would decode pages that hold no selected row.
+                .with_row_selection_policy(RowSelectionPolicy::Selectors);
         match self.batches.selection_from(batch) {
             Some(selection) => builder.with_row_selection(selection).build(),
             None => builder.build(),
@@ -243,16 +290,24 @@ impl RowGroup {
 
     /// A page may hold other rows than its index or header says. Stock doesn't
     /// notice, so decode as it does, from whole chunks, before blaming the file.
-    async fn replay(&mut self, reader: &mut Reader, rows: &Range<usize>) -> Result<Option<RecordBatch>> {
+    async fn replay(
+        &mut self,
+        reader: &mut Reader,
+        rows: &Range<usize>,
+    ) -> Result<Option<RecordBatch>> {
         for (position, _) in &reader.columns {
             let column = &mut self.columns[*position].0;
             column.start_over(&self.store);
-            column.whole_because.get_or_insert("a page was not where its index or header put it");
+            column
+                .whole_because
+                .get_or_insert("a page was not where its index or header put it");
         }
         self.load_and_check(reader, rows).await?;
         let batch = reader.next_batch;
         reader.decoder = None;
-        let result = (0..=batch).try_fold(None, |_, _| self.decode(&reader.leaves, &mut reader.decoder, 0));
+        let result = (0..=batch).try_fold(None, |_, _| {
+            self.decode(&reader.leaves, &mut reader.decoder, 0)
+        });
         result.map_err(|cause| self.blame(reader, cause))
     }
 
@@ -268,7 +323,9 @@ impl RowGroup {
             let expected = self.batches.selected_before(reader.next_batch + 1);
             match rows {
                 Ok(rows) if rows == expected => {}
-                Ok(rows) => return self.corrupt(leaves, format!("it has {rows} rows, not {expected}")),
+                Ok(rows) => {
+                    return self.corrupt(leaves, format!("it has {rows} rows, not {expected}"));
+                }
                 Err(cause) => return self.corrupt(leaves, cause),
             }
         }

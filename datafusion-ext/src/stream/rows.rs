@@ -27,7 +27,13 @@ impl Batches {
             (selected - run.len(), run)
         });
         let runs = runs.collect();
-        Self { runs, selected, has_selection: selection.is_some(), rows, size }
+        Self {
+            runs,
+            selected,
+            has_selection: selection.is_some(),
+            rows,
+            size,
+        }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -40,7 +46,8 @@ impl Batches {
     }
 
     fn row_of(&self, ordinal: usize) -> usize {
-        let (before, run) = &self.runs[self.runs.partition_point(|(before, _)| *before <= ordinal) - 1];
+        let (before, run) =
+            &self.runs[self.runs.partition_point(|(before, _)| *before <= ordinal) - 1];
         run.start + ordinal - before
     }
 
@@ -51,7 +58,8 @@ impl Batches {
         if !self.has_selection && ordinals.end == self.selected {
             return Some(ordinals.start..usize::MAX);
         }
-        (!ordinals.is_empty()).then(|| self.row_of(ordinals.start)..self.row_of(ordinals.end - 1) + 1)
+        (!ordinals.is_empty())
+            .then(|| self.row_of(ordinals.start)..self.row_of(ordinals.end - 1) + 1)
     }
 
     /// The selection for a reader whose first batch is `batch`.
@@ -60,9 +68,15 @@ impl Batches {
             return None;
         }
         let first = self.rows_of(batch).map_or(usize::MAX, |rows| rows.start);
-        let runs = self.runs.iter().map(|(_, run)| run.start.max(first)..run.end);
+        let runs = self
+            .runs
+            .iter()
+            .map(|(_, run)| run.start.max(first)..run.end);
         let end = self.runs.last().map_or(0, |(_, run)| run.end);
-        Some(RowSelection::from_consecutive_ranges(runs.filter(|run| !run.is_empty()), end))
+        Some(RowSelection::from_consecutive_ranges(
+            runs.filter(|run| !run.is_empty()),
+            end,
+        ))
     }
 }
 

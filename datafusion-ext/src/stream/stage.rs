@@ -33,7 +33,11 @@ pub(super) struct Candidate {
 
 impl Candidate {
     pub(super) fn new(batch: usize) -> Self {
-        Self { batch, mask: None, columns: RecordBatch::new_empty(Arc::new(Schema::empty())) }
+        Self {
+            batch,
+            mask: None,
+            columns: RecordBatch::new_empty(Arc::new(Schema::empty())),
+        }
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -43,31 +47,51 @@ impl Candidate {
 
 impl Stage {
     /// One stage for each of `predicates`, and one for the projection.
-    pub(super) fn all(group: &mut RowGroup, predicates: Vec<Box<dyn ArrowPredicate>>) -> Result<Vec<Self>> {
+    pub(super) fn all(
+        group: &mut RowGroup,
+        predicates: Vec<Box<dyn ArrowPredicate>>,
+    ) -> Result<Vec<Self>> {
         let file = Arc::clone(&group.file);
         let schema = file.metadata().file_metadata().schema_descr();
         // By leaves, since two stages may want different fields of one struct.
         let mut decoded = HashMap::<Vec<usize>, usize>::new();
-        let stages = predicates.into_iter().map(Some).chain([None]).map(|predicate| {
-            let mask = predicate.as_ref().map_or(&file.plan.projection, |p| p.projection());
-            let leaves: Vec<_> = (0..schema.num_columns()).filter(|leaf| mask.leaf_included(*leaf)).collect();
-            let (mut inputs, mut new_leaves, known) = (vec![], vec![], decoded.len());
-            let root = |leaf: &usize| schema.get_column_root_idx(*leaf);
-            for column in leaves.chunk_by(|a, b| root(a) == root(b)) {
-                let next = decoded.len();
-                inputs.push(*decoded.entry(column.to_vec()).or_insert_with(|| {
-                    new_leaves.extend(column);
-                    next
-                }));
-            }
-            let reader = group.reader(new_leaves)?;
-            Ok(Self { reader, new_columns: decoded.len() - known, inputs, predicate })
-        });
+        let stages = predicates
+            .into_iter()
+            .map(Some)
+            .chain([None])
+            .map(|predicate| {
+                let mask = predicate
+                    .as_ref()
+                    .map_or(&file.plan.projection, |p| p.projection());
+                let leaves: Vec<_> = (0..schema.num_columns())
+                    .filter(|leaf| mask.leaf_included(*leaf))
+                    .collect();
+                let (mut inputs, mut new_leaves, known) = (vec![], vec![], decoded.len());
+                let root = |leaf: &usize| schema.get_column_root_idx(*leaf);
+                for column in leaves.chunk_by(|a, b| root(a) == root(b)) {
+                    let next = decoded.len();
+                    inputs.push(*decoded.entry(column.to_vec()).or_insert_with(|| {
+                        new_leaves.extend(column);
+                        next
+                    }));
+                }
+                let reader = group.reader(new_leaves)?;
+                Ok(Self {
+                    reader,
+                    new_columns: decoded.len() - known,
+                    inputs,
+                    predicate,
+                })
+            });
         stages.collect()
     }
 
     /// Returns `false` if the row group has no such batch.
-    pub(super) async fn apply(&mut self, group: &mut RowGroup, candidate: &mut Candidate) -> Result<bool> {
+    pub(super) async fn apply(
+        &mut self,
+        group: &mut RowGroup,
+        candidate: &mut Candidate,
+    ) -> Result<bool> {
         let decoded = group.read(&mut self.reader, candidate.batch).await?;
         let decoded = match (decoded, &candidate.mask) {
             (None, None) => return Ok(false),
@@ -76,8 +100,15 @@ impl Stage {
                 return Ok(true);
             }
             (Some(decoded), None) => decoded,
-            (Some(decoded), Some(mask)) if decoded.num_rows() == mask.len() => filter_record_batch(&decoded, mask)?,
-            _ => return Err(group.corrupt(self.reader.leaves(), "its rows don't match the filtered columns'")),
+            (Some(decoded), Some(mask)) if decoded.num_rows() == mask.len() => {
+                filter_record_batch(&decoded, mask)?
+            }
+            _ => {
+                return Err(group.corrupt(
+                    self.reader.leaves(),
+                    "its rows don't match the filtered columns'",
+                ));
+            }
         };
         let rows = decoded.num_rows();
         let mut columns = columns_of(&decoded);
@@ -87,7 +118,10 @@ impl Stage {
             return Err(group.corrupt(self.reader.leaves(), "it has no Arrow type"));
         }
         let columns = [columns_of(&candidate.columns), columns].concat();
-        let inputs = self.inputs.iter().map(|position| columns[*position].clone());
+        let inputs = self
+            .inputs
+            .iter()
+            .map(|position| columns[*position].clone());
         let inputs = batch_of(inputs.chain(virtual_columns), rows)?;
         let Some(predicate) = &mut self.predicate else {
             candidate.columns = inputs;
@@ -111,10 +145,17 @@ fn columns_of(batch: &RecordBatch) -> Vec<(FieldRef, ArrayRef)> {
     fields.zip(batch.columns().iter().cloned()).collect()
 }
 
-fn batch_of(columns: impl IntoIterator<Item = (FieldRef, ArrayRef)>, rows: usize) -> Result<RecordBatch> {
+fn batch_of(
+    columns: impl IntoIterator<Item = (FieldRef, ArrayRef)>,
+    rows: usize,
+) -> Result<RecordBatch> {
     let (fields, arrays): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
+    Ok(RecordBatch::try_new_with_options(
+        Arc::new(Schema::new(fields)),
+        arrays,
+        &options,
+    )?)
 }
 
 /// `mask`, less those of its rows that have not `passed`.

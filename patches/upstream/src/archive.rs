@@ -26,10 +26,17 @@ pub(crate) struct Release {
 impl Release {
     pub(crate) fn pinned(wanted: &str) -> Result<Self> {
         for line in include_str!("../crates.txt").lines() {
-            if let [name, version, sha256, folder, patches] = line.split_whitespace().collect::<Vec<_>>()[..]
+            if let [name, version, sha256, folder, patches] =
+                line.split_whitespace().collect::<Vec<_>>()[..]
                 && name == wanted
             {
-                return Ok(Self { name, version, sha256, folder, patches });
+                return Ok(Self {
+                    name,
+                    version,
+                    sha256,
+                    folder,
+                    patches,
+                });
             }
         }
         Err("it is not listed in patches/upstream/crates.txt".into())
@@ -95,7 +102,10 @@ impl Release {
         // Its own workspace keeps cargo from answering with our shim of the same name.
         let scratch = out.join("download");
         fs::create_dir_all(&scratch)?;
-        fs::write(scratch.join("Cargo.toml"), "[workspace]\nresolver = \"3\"\n")?;
+        fs::write(
+            scratch.join("Cargo.toml"),
+            "[workspace]\nresolver = \"3\"\n",
+        )?;
         let output = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
             .args(["info", "--registry", "crates-io"])
             .arg(format!("{}@{}", self.name, self.version))
@@ -120,6 +130,9 @@ mod tests {
     fn an_altered_archive_is_refused() {
         let release = Release::pinned("datafusion-datasource").unwrap();
         let error = release.verify(b"altered").unwrap_err().to_string();
-        assert!(error.ends_with(&format!("not {}", release.sha256)), "{error}");
+        assert!(
+            error.ends_with(&format!("not {}", release.sha256)),
+            "{error}"
+        );
     }
 }

@@ -39,7 +39,9 @@ pub fn build_shim(name: &str, root: &str) {
 }
 
 fn out_dir() -> Result<PathBuf> {
-    Ok(env::var_os("OUT_DIR").ok_or("not in a build script")?.into())
+    Ok(env::var_os("OUT_DIR")
+        .ok_or("not in a build script")?
+        .into())
 }
 
 fn or_stop<T>(name: &str, step: impl FnOnce() -> Result<T>) -> T {

@@ -46,7 +46,10 @@ fn apply_to_file(part: &str, file: &Path) -> Result<()> {
         fs::read_to_string(file)?
     };
     let diff = format!("--- {hunks}\n");
-    fs::write(file, diffy::apply(&before, &diffy::Patch::from_str(&diff)?)?)?;
+    fs::write(
+        file,
+        diffy::apply(&before, &diffy::Patch::from_str(&diff)?)?,
+    )?;
     Ok(())
 }
 
@@ -94,6 +97,9 @@ new file mode 100644
     #[test]
     fn a_patch_that_does_not_apply_names_itself_and_the_file() {
         let error = patched("other\n").1.unwrap_err().to_string();
-        assert!(error.contains("0001-x.patch does not apply: ours/a.rs"), "{error}");
+        assert!(
+            error.contains("0001-x.patch does not apply: ours/a.rs"),
+            "{error}"
+        );
     }
 }
