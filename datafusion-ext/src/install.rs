@@ -29,7 +29,7 @@ use crate::{Policy, planning};
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct ReadAhead {
-    settings: Settings,
+    pub(crate) settings: Settings,
     engine: Engine,
 }
 

@@ -16,6 +16,8 @@
 //! `#[tokio::main]` gives.
 #![warn(missing_docs)]
 
+#[cfg(feature = "distributed")]
+mod distributed;
 mod install;
 mod memory;
 mod metrics;

@@ -1,0 +1,103 @@
+//! What must hold on a cluster.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use datafusion::prelude::SessionContext;
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::{Process, coordinator};
+use crate::{Options, tpch};
+
+const SCAN: &str = "SELECT l_shipmode, max(l_comment) FROM lineitem GROUP BY 1";
+
+pub(crate) async fn run(options: &Options) -> Result<()> {
+    let workers = [Process::start()?, Process::start()?];
+    let cluster = coordinator(options, &workers)?;
+    let node = SessionContext::new();
+    node.register_object_store(&options.bucket, options.store()?);
+    tpch::create_tables(options, [&node, &cluster]).await?;
+
+    answers_are_one_nodes(&node, &cluster).await?;
+    workers_use_the_coordinators_settings(&cluster).await?;
+    let [_survivor, victim] = workers;
+    a_lost_worker_is_an_error(&cluster, victim).await
+}
+
+/// Runs `statements`, and returns the lines of their output, sorted.
+async fn lines(session: &SessionContext, statements: &[impl AsRef<str>]) -> Result<Vec<String>> {
+    let mut lines = vec![];
+    for sql in statements {
+        let mut batches = session.sql(sql.as_ref()).await?.collect().await?;
+        batches.retain(|batch| batch.num_rows() > 0);
+        let text = pretty_format_batches(&batches)?.to_string();
+        lines.extend(text.lines().map(str::to_owned));
+    }
+    lines.sort();
+    Ok(lines)
+}
+
+async fn answers_are_one_nodes(node: &SessionContext, cluster: &SessionContext) -> Result<()> {
+    let mut totals = [("off", Duration::ZERO), ("adaptive", Duration::ZERO)];
+    for number in 1..=22 {
+        let statements = tpch::statements(number)?;
+        let expected = lines(node, &statements).await?;
+        print!("Q{number:<2}");
+        for (policy, total) in &mut totals {
+            cluster.sql(&format!("SET readahead.policy = '{policy}'")).await?;
+            let started = Instant::now();
+            let found = lines(cluster, &statements).await;
+            let found = found.with_context(|| format!("Q{number} under {policy}"))?;
+            let elapsed = started.elapsed();
+            ensure!(found == expected, "Q{number} under {policy} differs from one node's answer");
+            print!("  {policy} {:>5} ms", elapsed.as_millis());
+            *total += elapsed;
+        }
+        println!();
+    }
+    let [off, adaptive] = totals.map(|(_, total)| total.as_secs_f64());
+    println!("In all: off {off:.1} s, adaptive {adaptive:.1} s, {:.2} times as fast", off / adaptive);
+    println!("ok: the answers are those of one node");
+    Ok(())
+}
+
+async fn workers_use_the_coordinators_settings(cluster: &SessionContext) -> Result<()> {
+    let explain = format!("EXPLAIN ANALYZE {SCAN}");
+    for (policy, budget) in [("streaming", "1MB"), ("pipelined", "0")] {
+        let statements = [
+            &format!("SET readahead.policy = '{policy}'"),
+            &format!("SET readahead.budget = '{budget}'"),
+            &explain,
+        ];
+        let plan = lines(cluster, &statements).await?.join("\n");
+        // Only metrics that have crossed the network are written with brackets.
+        let scans: Vec<_> = plan.lines().filter(|line| line.contains(&format!("readahead_policy[{policy}]"))).collect();
+        ensure!(scans.len() == 2, "the two workers did not each scan under {policy}:\n{plan}");
+        for scan in scans {
+            let metric = scan.split("readahead_bytes=").nth(1).context("no readahead_bytes")?;
+            let has_read_ahead = !metric.trim_start_matches(['{', '0', ':']).starts_with([',', '}', ']']);
+            ensure!(has_read_ahead == (budget != "0"), "a worker ignored a budget of {budget}:\n{scan}");
+        }
+    }
+    println!("ok: the workers read ahead with the coordinator's settings");
+    Ok(())
+}
+
+async fn a_lost_worker_is_an_error(cluster: &SessionContext, victim: Process) -> Result<()> {
+    // One row group at a time, so that the scan outlasts the worker.
+    cluster.sql("SET readahead.policy = 'pipelined'").await?;
+    cluster.sql("SET readahead.budget = 0").await?;
+    let rows = cluster.sql(SCAN).await?.execute_stream().await?;
+    let query = datafusion::physical_plan::common::collect(rows);
+    let kill = async {
+        sleep(Duration::from_millis(150)).await;
+        drop(victim);
+    };
+    match tokio::join!(timeout(Duration::from_secs(60), query), kill).0 {
+        Ok(Err(error)) => println!("ok: losing a worker is an error: {}", error.strip_backtrace()),
+        Ok(Ok(_)) => bail!("the query ended before its worker was lost: raise --latency"),
+        Err(_) => bail!("the query hangs after losing a worker"),
+    }
+    Ok(())
+}

@@ -1,0 +1,3 @@
+fn main() {
+    readahead_upstream::build_shim("datafusion-distributed", "src/lib.rs");
+}
