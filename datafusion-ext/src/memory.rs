@@ -132,6 +132,13 @@ impl Account {
         max_memory.min(free / if self.is_guarded { 2 } else { 8 })
     }
 
+    /// Counts a refusal if the pool, not `max_memory`, is what holds read-ahead back.
+    pub(crate) fn record_shortage(&self, max_memory: u64) {
+        if self.ceiling(max_memory) < max_memory {
+            self.metrics.pool_refusals.add(1);
+        }
+    }
+
     /// Reserves `bytes`, unless all scans together would pass their [`Self::ceiling`].
     pub(crate) fn charge(self: &Arc<Self>, bytes: u64, max_memory: u64) -> Option<Charge> {
         let ceiling = self.ceiling(max_memory);
@@ -142,9 +149,7 @@ impl Account {
             .fetch_update(SeqCst, SeqCst, fits)
             .is_err()
         {
-            if ceiling < max_memory {
-                self.metrics.pool_refusals.add(1);
-            }
+            self.record_shortage(max_memory);
             return None;
         }
         if self.memory.reclaimers.load(SeqCst) > 0

@@ -45,19 +45,27 @@ async fn answers_are_one_nodes(node: &SessionContext, cluster: &SessionContext) 
         let expected = lines(node, &statements).await?;
         print!("Q{number:<2}");
         for (policy, total) in &mut totals {
-            cluster.sql(&format!("SET readahead.policy = '{policy}'")).await?;
+            cluster
+                .sql(&format!("SET readahead.policy = '{policy}'"))
+                .await?;
             let started = Instant::now();
             let found = lines(cluster, &statements).await;
             let found = found.with_context(|| format!("Q{number} under {policy}"))?;
             let elapsed = started.elapsed();
-            ensure!(found == expected, "Q{number} under {policy} differs from one node's answer");
+            ensure!(
+                found == expected,
+                "Q{number} under {policy} differs from one node's answer"
+            );
             print!("  {policy} {:>5} ms", elapsed.as_millis());
             *total += elapsed;
         }
         println!();
     }
     let [off, adaptive] = totals.map(|(_, total)| total.as_secs_f64());
-    println!("In all: off {off:.1} s, adaptive {adaptive:.1} s, {:.2} times as fast", off / adaptive);
+    println!(
+        "In all: off {off:.1} s, adaptive {adaptive:.1} s, {:.2} times as fast",
+        off / adaptive
+    );
     println!("ok: the answers are those of one node");
     Ok(())
 }
@@ -72,12 +80,26 @@ async fn workers_use_the_coordinators_settings(cluster: &SessionContext) -> Resu
         ];
         let plan = lines(cluster, &statements).await?.join("\n");
         // Only metrics that have crossed the network are written with brackets.
-        let scans: Vec<_> = plan.lines().filter(|line| line.contains(&format!("readahead_policy[{policy}]"))).collect();
-        ensure!(scans.len() == 2, "the two workers did not each scan under {policy}:\n{plan}");
+        let scans: Vec<_> = plan
+            .lines()
+            .filter(|line| line.contains(&format!("readahead_policy[{policy}]")))
+            .collect();
+        ensure!(
+            scans.len() == 2,
+            "the two workers did not each scan under {policy}:\n{plan}"
+        );
         for scan in scans {
-            let metric = scan.split("readahead_bytes=").nth(1).context("no readahead_bytes")?;
-            let has_read_ahead = !metric.trim_start_matches(['{', '0', ':']).starts_with([',', '}', ']']);
-            ensure!(has_read_ahead == (budget != "0"), "a worker ignored a budget of {budget}:\n{scan}");
+            let metric = scan
+                .split("readahead_bytes=")
+                .nth(1)
+                .context("no readahead_bytes")?;
+            let has_read_ahead = !metric
+                .trim_start_matches(['{', '0', ':'])
+                .starts_with([',', '}', ']']);
+            ensure!(
+                has_read_ahead == (budget != "0"),
+                "a worker ignored a budget of {budget}:\n{scan}"
+            );
         }
     }
     println!("ok: the workers read ahead with the coordinator's settings");
@@ -95,7 +117,10 @@ async fn a_lost_worker_is_an_error(cluster: &SessionContext, victim: Process) ->
         drop(victim);
     };
     match tokio::join!(timeout(Duration::from_secs(60), query), kill).0 {
-        Ok(Err(error)) => println!("ok: losing a worker is an error: {}", error.strip_backtrace()),
+        Ok(Err(error)) => println!(
+            "ok: losing a worker is an error: {}",
+            error.strip_backtrace()
+        ),
         Ok(Ok(_)) => bail!("the query ended before its worker was lost: raise --latency"),
         Err(_) => bail!("the query hangs after losing a worker"),
     }

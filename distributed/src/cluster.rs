@@ -80,6 +80,8 @@ pub(crate) fn coordinator(options: &Options, workers: &[Process]) -> Result<Sess
         .with_distributed_worker_resolver(Workers(urls))
         .with_distributed_planner()
         // Small, so that tables of any scale are spread over the workers.
-        .with_distributed_file_scan_config_bytes_per_partition((options.scale * 1e6) as usize + 1)?;
+        .with_distributed_file_scan_config_bytes_per_partition(
+            (options.scale * 1e6) as usize + 1,
+        )?;
     Ok(ReadAhead::new().on_coordinator(builder).build().into())
 }

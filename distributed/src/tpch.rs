@@ -18,7 +18,10 @@ pub(crate) async fn create_tables(options: &Options, sessions: [&SessionContext;
     macro_rules! table {
         ($name:literal, $generator:ident, $arrow:ident) => {{
             let rows = generators::$generator::new(options.scale, 1, 1);
-            ($name, write(tpchgen_arrow::$arrow::new(rows), options.scale)?)
+            (
+                $name,
+                write(tpchgen_arrow::$arrow::new(rows), options.scale)?,
+            )
         }};
     }
     let tables = [
@@ -37,7 +40,9 @@ pub(crate) async fn create_tables(options: &Options, sessions: [&SessionContext;
         store.put(&path.as_str().into(), file.into()).await?;
         let url = options.bucket.join(&path)?;
         for session in sessions {
-            session.register_parquet(name, &url, Default::default()).await?;
+            session
+                .register_parquet(name, &url, Default::default())
+                .await?;
         }
     }
     Ok(())

@@ -28,7 +28,7 @@ use url::Url;
 use super::with_runtime;
 use crate::install::Engine;
 use crate::settings::Settings;
-use crate::store::{Store, Urgency};
+use crate::store::{Client, Store, Urgency};
 
 /// `None` for a path at which there is no object.
 type Known = HashMap<(ObjectStoreUrl, Path), Option<Object>>;
@@ -55,8 +55,11 @@ impl Answers {
         tail: Option<usize>,
     ) -> Self {
         let distinct: HashMap<_, _> = files.iter().map(|url| (key(url), url)).collect();
+        let client = &Client::default();
         let asks = distinct.into_iter().map(|(key, url)| async move {
-            ask(state, url, tail).await.map(|answer| (key, answer))
+            ask(state, client, url, tail)
+                .await
+                .map(|answer| (key, answer))
         });
         let answers = futures::future::join_all(asks).await;
         let known: Arc<Known> = Arc::new(answers.into_iter().flatten().collect());
@@ -91,12 +94,13 @@ pub(super) fn store_of(state: &SessionState, url: &ListingTableUrl) -> Option<Ar
 
 async fn ask(
     state: &SessionState,
+    client: &Client,
     url: &ListingTableUrl,
     tail: Option<usize>,
 ) -> Option<Option<Object>> {
     let objects = state.runtime_env().object_store(url).ok()?;
     let store = store_of(state, url)?;
-    let _permit = store.gate.acquire(1, &Urgency::new(true)).await;
+    let _permit = store.gate.acquire(client, 1, &Urgency::new(true)).await;
     let sent = Instant::now();
     let answer = async {
         if let Some(length @ 1..) = tail {

@@ -15,7 +15,7 @@ use object_store::ObjectMeta;
 use super::adaptive_state;
 use super::answers::{Answers, store_of};
 use crate::settings::Settings;
-use crate::store::{Urgency, is_local};
+use crate::store::{Client, Urgency, is_local};
 
 /// Covers the footer of a few dozen column chunks.
 const SMALLEST_FOOTER_READ: usize = 16 << 10;
@@ -82,10 +82,10 @@ async fn cache_footers(
     let mut files: Vec<ObjectMeta> = listing.try_collect().await?;
     files.retain(|file| file.size > 0);
 
-    let (store, objects) = (&store, &objects);
+    let (store, objects, client) = (&store, &objects, &Client::default());
     let read = |file: ObjectMeta| async move {
         let likely = (file.size as usize / 16).max(SMALLEST_FOOTER_READ);
-        let permit = store.gate.acquire(1, &Urgency::new(true)).await;
+        let permit = store.gate.acquire(client, 1, &Urgency::new(true)).await;
         let footer = DFParquetMetadata::new(objects, &file)
             .with_metadata_size_hint(footer_hint.map(|hint| hint.min(likely)))
             .with_file_metadata_cache(Some(caches.get_file_metadata_cache()))

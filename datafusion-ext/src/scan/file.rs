@@ -10,6 +10,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion_datasource::PartitionedFile;
 use datafusion_datasource_parquet::fetch::FilePlan;
 use object_store::path::Path;
+use tokio::time::Instant;
 
 use super::cut::SMALL_REQUEST;
 use super::demand::{Decoder, join};
@@ -63,7 +64,32 @@ impl Scan {
             },
             paced_above: SMALL_REQUEST.min(settings.max_request_size),
         };
-        lay_out(plan, rules).and_then(Schedule::new)
+        let layout = lay_out(plan, rules)?;
+        if let Some((first, _)) = layout.first() {
+            self.give_head_start(first);
+        }
+        Schedule::new(layout)
+    }
+
+    /// Where a caller waits for the first batch, read-ahead leaves it the link
+    /// for as long as one connection would take to carry it.
+    fn give_head_start(&self, first: &Group) {
+        if self.settings.policy == Policy::Adaptive && self.outlook != Outlook::Whole {
+            let most = if first.is_streamed {
+                SMALL_REQUEST
+            } else {
+                self.settings.max_request_size
+            };
+            let transfer = self
+                .io
+                .store
+                .estimate()
+                .transfer_time(first.bytes.min(most));
+            // With a margin, since the bandwidth is a guess at first.
+            self.io
+                .head_start
+                .get_or_init(|| Instant::now() + transfer * 5 / 4);
+        }
     }
 
     fn appetite(&self, plan: &FilePlan) -> Appetite {
@@ -273,7 +299,7 @@ impl Drop for OpenFile {
                     .finish_current(&mut file.buffer, &mut state.window);
             }
             state.window.record_abandoned(file.buffer.want_only([]));
-            state.claims.is_first_enough = false;
+            state.claims.record_finished();
         }
     }
 }

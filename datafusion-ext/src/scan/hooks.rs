@@ -77,11 +77,13 @@ impl FetchPolicy for Engine {
             runtime,
             has_own_runtime: self.io_runtime.is_some(),
             hedges: settings.policy == Policy::Adaptive,
+            client: Default::default(),
+            head_start: OnceLock::new(),
         };
         let state = State {
             files: Default::default(),
             window: Window::new(settings.budget, config.file_groups.len()),
-            claims: Claims::new(context),
+            claims: Claims::new(context, outlook),
             active: None,
             is_closed: false,
         };

@@ -86,7 +86,10 @@ pub(super) fn lay_out(plan: &FilePlan, rules: Rules) -> Option<Vec<(Group, Vec<L
             lanes.collect::<Option<Vec<_>>>()
         };
         let mut columns = lanes(selected)?;
-        let is_streamed = can_stream && rows > 0 && bytes_of(&columns) > rules.stream_above;
+        // The stock decoder fetches a lone batch filter by filter too, and skips more pages.
+        let fewest_rows = if filter.is_some() { plan.batch_size } else { 0 };
+        let is_streamed =
+            can_stream && rows > fewest_rows && bytes_of(&columns) > rules.stream_above;
         if let Some(selected) = selected.filter(|_| is_filtered && !is_streamed) {
             // The stock decoder caches those columns in whole batches.
             columns = lanes(Some(&whole_batches(selected, plan.batch_size, rows)))?;
@@ -210,17 +213,19 @@ pub(crate) fn page_range(page: &PageLocation) -> Option<Range<u64>> {
 
 /// Whether the pages follow each other within `chunk`, in bytes and in rows.
 pub(crate) fn is_orderly(pages: &[PageLocation], chunk: &Range<u64>, rows: i64) -> bool {
-    let (mut end, mut row) = (chunk.start, 0);
+    let Some(first) = pages.first().and_then(page_range) else {
+        return false;
+    };
+    let (mut end, mut row) = (first.start, 0);
     let follows = |page: &PageLocation| {
         page_range(page).is_some_and(|range| {
-            let follows = end <= range.start && (row..=rows).contains(&page.first_row_index);
+            let follows = end == range.start && (row..=rows).contains(&page.first_row_index);
             (end, row) = (range.end, page.first_row_index);
             follows && !range.is_empty()
         })
     };
-    pages
-        .first()
-        .is_some_and(|first| first.first_row_index == 0)
+    chunk.start <= first.start
+        && pages[0].first_row_index == 0
         && pages.iter().all(follows)
         && end <= chunk.end
 }
@@ -271,6 +276,7 @@ mod tests {
         assert!(!is_orderly(&[(5, 10, 0)]), "before the chunk");
         assert!(!is_orderly(&[(20, 10, 0), (30, 21, 4)]), "past the chunk");
         assert!(!is_orderly(&[(20, 11, 0), (30, 20, 4)]), "overlapping");
+        assert!(!is_orderly(&[(20, 9, 0), (30, 20, 4)]), "a page left out");
         assert!(!is_orderly(&[(20, -1, 0)]), "negative");
         assert!(
             !is_orderly(&[(20, 10, 0), (30, 20, 9)]),

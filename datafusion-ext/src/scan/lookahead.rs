@@ -23,10 +23,13 @@ use super::schedule::Schedule;
 use super::source::Source;
 use super::{File, Scan, State};
 use crate::Policy;
+use crate::planning::Outlook;
 use crate::settings::MIB;
 
 /// What a claimed file counts against the window at least, for its footer and readers.
 const SMALLEST_FILE: u64 = 64 << 10;
+/// A scan that may stop early opens this many files ahead for each that it finishes.
+const FILES_EARNED: usize = 8;
 
 /// How many files a partition may take from those that its siblings could steal.
 pub(super) struct Claims {
@@ -35,26 +38,34 @@ pub(super) struct Claims {
     own_share: usize,
     /// The files that it has opened or claimed.
     pub(super) taken: usize,
-    /// The scan has a limit, and no file has ended yet: the first may be enough.
-    pub(super) is_first_enough: bool,
+    /// The most that it may have taken by now.
+    earned: usize,
     /// The planned bytes and the footer's size of the latest file.
     latest: Option<(u64, u64)>,
 }
 
 impl Claims {
-    pub(super) fn new(scan: &ScanContext<'_>) -> Self {
+    pub(super) fn new(scan: &ScanContext<'_>, outlook: Outlook) -> Self {
         let groups = &scan.config.file_groups;
         Self {
             partitions: groups.len(),
             own_share: groups.get(scan.partition).map_or(0, |group| group.len()),
             taken: 0,
-            is_first_enough: scan.config.limit.is_some(),
+            earned: match outlook {
+                _ if scan.config.limit.is_some() => 1,
+                Outlook::Whole => usize::MAX,
+                _ => FILES_EARNED,
+            },
             latest: None,
         }
     }
 
     pub(super) fn record_plan(&mut self, bytes: u64, footer: u64) {
         self.latest = Some((bytes, footer));
+    }
+
+    pub(super) fn record_finished(&mut self) {
+        self.earned = self.earned.saturating_add(FILES_EARNED);
     }
 
     pub(super) fn is_unmeasured(&self) -> bool {
@@ -76,7 +87,7 @@ impl Claims {
 
     fn allow_another(&self, waiting: usize, unclaimed: usize) -> bool {
         let is_fair = self.taken < self.own_share || (waiting + 1) * self.partitions <= unclaimed;
-        is_fair && !(self.is_first_enough && self.taken > 0)
+        is_fair && self.taken < self.earned
     }
 }
 

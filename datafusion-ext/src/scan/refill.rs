@@ -80,7 +80,11 @@ impl Scan {
         let bytes = range.end - range.start;
         // Scans that wait for a join's build side must leave room for that side.
         let max_memory = self.settings.max_memory / if is_active { 1 } else { 2 };
-        if self.account.staged() + bytes > limit {
+        let wanted = self.account.staged() + bytes;
+        if wanted > limit {
+            if (self.share() + 1..=self.settings.budget).contains(&wanted) {
+                self.account.record_shortage(self.settings.max_memory);
+            }
             return false;
         }
         let Some(mut charge) = self.account.charge(bytes, max_memory) else {

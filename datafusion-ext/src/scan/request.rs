@@ -12,7 +12,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::error::FetchError;
 use super::layout::length_of;
@@ -105,6 +105,14 @@ impl Source {
         urgency: Urgency,
         senders: Vec<oneshot::Sender<Outcome>>,
     ) {
+        if let Some(end) = self
+            .io
+            .head_start
+            .get()
+            .filter(|end| **end > Instant::now())
+        {
+            let _ = timeout_at(*end, urgency.raised()).await;
+        }
         let gets: Vec<_> = gets_of(&ranges).collect();
         let largest_permit = self.io.store.gate.largest_permit();
         let gets_per_call = if largest_permit < PARALLEL_GETS {
@@ -144,7 +152,7 @@ impl Source {
     ) -> Result<Vec<Bytes>, FetchError> {
         let gets = gets_of(ranges).count().min(PARALLEL_GETS);
         for attempt in 1.. {
-            let permit = self.io.store.gate.acquire(gets, urgency).await;
+            let permit = self.io.acquire(gets, urgency).await;
             let error = tokio::select! {
                 biased;
                 result = self.get(ranges) => match result {
@@ -190,7 +198,7 @@ impl Source {
         while !store.model.lock().try_hedge(bytes, sent, Instant::now()) {
             sleep((sent.elapsed() / 4).max(Duration::from_millis(1))).await;
         }
-        let _permit = store.gate.acquire(1, urgency).await;
+        let _permit = self.io.acquire(1, urgency).await;
         self.io.metrics.hedges.add(1);
         self.get(ranges).await
     }
@@ -205,7 +213,7 @@ impl Source {
             let mut attempt = 0;
             loop {
                 attempt += 1;
-                let permit = source.io.store.gate.acquire(1, &source.turn).await;
+                let permit = source.io.acquire(1, &source.turn).await;
                 let result = source.get_metadata(options.as_ref()).await;
                 // A footer's error may be its content's, which no retry mends: try few times.
                 if result.is_ok()

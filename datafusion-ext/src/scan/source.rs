@@ -1,8 +1,8 @@
 //! Reads one file through the scan's own reader factory.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
@@ -25,7 +25,7 @@ use super::error::FetchError;
 use super::layout::length_of;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
-use crate::store::{Store, Urgency};
+use crate::store::{Client, Permit, Store, Urgency};
 
 type Reader = Box<dyn AsyncFileReader + Send>;
 
@@ -40,9 +40,16 @@ pub(super) struct Io {
     /// Whether the user chose `runtime`, and so wants every request on it.
     pub(super) has_own_runtime: bool,
     pub(super) hedges: bool,
+    pub(super) client: Client,
+    /// Until then, only what the decoder waits for is sent.
+    pub(super) head_start: OnceLock<Instant>,
 }
 
 impl Io {
+    pub(super) async fn acquire(&self, gets: usize, urgency: &Urgency) -> Permit {
+        self.store.gate.acquire(&self.client, gets, urgency).await
+    }
+
     /// A task runs although nobody polls the scan, and aborts on drop.
     pub(super) fn spawn<T: Send + 'static>(
         &self,

@@ -1,12 +1,13 @@
 //! Limits the requests in flight on one store.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
+
+use super::line::{Line, Turn};
 
 /// Slow answers alone never take the limit below this; only errors do.
 const CONGESTED_LIMIT: usize = 8;
@@ -33,6 +34,10 @@ impl Urgency {
     }
 }
 
+/// One partition of a scan, or one statement's planning. Clients take turns.
+#[derive(Debug, Default)]
+pub(crate) struct Client([Turn; 2]);
+
 #[derive(Debug)]
 pub(crate) struct Gate(Mutex<State>);
 
@@ -44,8 +49,8 @@ struct State {
     limit: usize,
     running: usize,
     running_urgent: usize,
-    urgent: VecDeque<Waiter>,
-    ahead: VecDeque<Waiter>,
+    /// Indexed by urgency.
+    lines: [Line<Waiter>; 2],
     last_cut: Option<Instant>,
     successes: usize,
 }
@@ -70,34 +75,22 @@ impl State {
     }
 
     fn next_waiter(&mut self) -> Option<(Waiter, bool)> {
-        for queue in [&mut self.urgent, &mut self.ahead] {
-            while queue
-                .pop_front_if(|waiter| waiter.grant.is_closed())
-                .is_some()
-            {}
+        for line in &mut self.lines {
+            while line.first().is_some_and(|waiter| waiter.grant.is_closed()) {
+                line.pop();
+            }
         }
-        let urgent = !self.urgent.is_empty();
+        let urgent = self.lines[usize::from(true)].first().is_some();
+        let line = usize::from(urgent);
         // `max` may have shrunk since the waiter chose its size.
-        let most = self.max.div_ceil(4);
-        let queue = if urgent { &self.urgent } else { &self.ahead };
-        let gets = queue.front()?.gets.min(most);
+        let gets = self.lines[line].first()?.gets.min(self.max.div_ceil(4));
         if !self.admits(gets, urgent) {
             return None;
         }
         self.running += gets;
         self.running_urgent += usize::from(urgent);
-        let queue = if urgent {
-            &mut self.urgent
-        } else {
-            &mut self.ahead
-        };
-        Some((
-            Waiter {
-                gets,
-                ..queue.pop_front()?
-            },
-            urgent,
-        ))
+        let grant = self.lines[line].pop()?.grant;
+        Some((Waiter { gets, grant }, urgent))
     }
 
     fn cut(&mut self, floor: usize) {
@@ -130,25 +123,23 @@ impl Gate {
     }
 
     /// Waits for room for `gets` requests, moving ahead in line once urgent.
-    pub(crate) async fn acquire(self: &Arc<Self>, gets: usize, urgency: &Urgency) -> Permit {
+    pub(crate) async fn acquire(
+        self: &Arc<Self>,
+        client: &Client,
+        gets: usize,
+        urgency: &Urgency,
+    ) -> Permit {
         tokio::select! {
             biased;
-            () = urgency.raised() => self.wait_in_line(gets, true).await,
-            permit = self.wait_in_line(gets, false) => permit,
+            () = urgency.raised() => self.wait_in_line(client, gets, true).await,
+            permit = self.wait_in_line(client, gets, false) => permit,
         }
     }
 
-    async fn wait_in_line(self: &Arc<Self>, gets: usize, urgent: bool) -> Permit {
+    async fn wait_in_line(self: &Arc<Self>, client: &Client, gets: usize, urgent: bool) -> Permit {
         let (grant, permit) = oneshot::channel();
-        {
-            let mut state = self.0.lock();
-            let queue = if urgent {
-                &mut state.urgent
-            } else {
-                &mut state.ahead
-            };
-            queue.push_back(Waiter { gets, grant });
-        }
+        let line = usize::from(urgent);
+        self.0.lock().lines[line].join(&client.0[line], Waiter { gets, grant });
         self.admit_waiters();
         permit.await.expect("the gate outlives its waiters")
     }
@@ -219,7 +210,8 @@ mod tests {
 
     fn fill(gate: &Arc<Gate>, urgent: bool) -> Vec<Permit> {
         let urgency = Urgency::new(urgent);
-        std::iter::from_fn(|| gate.acquire(1, &urgency).now_or_never()).collect()
+        std::iter::from_fn(|| gate.acquire(&Client::default(), 1, &urgency).now_or_never())
+            .collect()
     }
 
     #[test]
@@ -236,7 +228,8 @@ mod tests {
         let gate = Arc::new(Gate::new(4));
         let _held = fill(&gate, false);
         let urgency = Urgency::new(false);
-        let mut waiter = Box::pin(gate.acquire(1, &urgency));
+        let client = Client::default();
+        let mut waiter = Box::pin(gate.acquire(&client, 1, &urgency));
         assert!(poll!(&mut waiter).is_pending());
         urgency.raise();
         assert!(poll!(&mut waiter).is_ready());

@@ -1,6 +1,7 @@
 //! What is known about each object store, and shared by all scans on it.
 
 mod gate;
+mod line;
 mod model;
 
 use std::collections::HashMap;
@@ -10,7 +11,7 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub(crate) use gate::{Gate, Permit, Urgency};
+pub(crate) use gate::{Client, Gate, Permit, Urgency};
 pub(crate) use model::{Estimate, Model};
 
 /// Keyed by URL, because the shell makes a new `ObjectStore` for every table.

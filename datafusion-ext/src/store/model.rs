@@ -44,6 +44,10 @@ impl Estimate {
         Duration::from_secs_f64(self.seconds_for(bytes as f64))
     }
 
+    pub(crate) fn transfer_time(&self, bytes: u64) -> Duration {
+        Duration::from_secs_f64(bytes as f64 / self.bandwidth)
+    }
+
     fn seconds_for(&self, bytes: f64) -> f64 {
         self.latency + bytes / self.bandwidth
     }

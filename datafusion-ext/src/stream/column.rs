@@ -93,24 +93,14 @@ impl Column {
             whole_because: None,
             chunk,
         };
-        if let Some(pages) = metadata
-            .page_index()
-            .and_then(|index| index.page_locations(group.index, leaf))
+        let index = metadata.page_index();
+        // The decoder would believe it, and return rows of the wrong pages.
+        if let Some(pages) = index.and_then(|index| index.page_locations(group.index, leaf))
+            && !column.follow(pages, Guide::Index)
         {
-            let chunk = &column.chunk;
-            let is_inside =
-                |range: Range<u64>| chunk.start <= range.start && range.end <= chunk.end;
-            if let Some(page) = pages
-                .iter()
-                .position(|page| !page_range(page).is_some_and(is_inside))
-            {
-                return Err(format!(
-                    "the offset index puts page {page} outside its column chunk"
-                ));
-            }
-            if !column.follow(pages, Guide::Index) {
-                column.lose_track("its offset index is out of order");
-            }
+            return Err(
+                "the pages in its offset index don't follow each other within its chunk".into(),
+            );
         }
         Ok(column)
     }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::BatchCoalescer;
 use datafusion::parquet::errors::Result;
 
@@ -157,10 +157,19 @@ impl Pipeline {
         self.is_done |= self.limit == 0;
         if let Some(coalescer) = self.coalescer.as_mut().filter(|_| self.is_done) {
             coalescer.finish_buffered_batch()?;
-            self.ready.extend(coalescer.next_completed_batch());
+            self.ready
+                .extend(coalescer.next_completed_batch().map(trimmed));
         }
         Ok(())
     }
+}
+
+/// The coalescer reserves room for a full batch, and operators would be charged for it.
+fn trimmed(batch: RecordBatch) -> RecordBatch {
+    let (schema, mut columns, rows) = batch.into_parts();
+    columns.iter_mut().for_each(|column| column.shrink_to_fit());
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema, columns, &options).expect("only capacities changed")
 }
 
 fn is_share_dense(needed: usize, batches: usize) -> bool {

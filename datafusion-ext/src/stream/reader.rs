@@ -83,6 +83,12 @@ impl RowGroup {
         ))
     }
 
+    /// The error for stages that disagree on the rows of a batch: any may be wrong.
+    pub(super) fn uneven(&self) -> ParquetError {
+        let leaves: Vec<_> = self.columns.iter().map(|(column, _)| column.leaf).collect();
+        self.corrupt(&leaves, "the pages of one hold too few or too many rows")
+    }
+
     pub(super) fn reader(&mut self, leaves: Vec<usize>) -> Result<Reader> {
         let mut columns = vec![];
         for &leaf in &leaves {

@@ -103,12 +103,7 @@ impl Stage {
             (Some(decoded), Some(mask)) if decoded.num_rows() == mask.len() => {
                 filter_record_batch(&decoded, mask)?
             }
-            _ => {
-                return Err(group.corrupt(
-                    self.reader.leaves(),
-                    "its rows don't match the filtered columns'",
-                ));
-            }
+            _ => return Err(group.uneven()),
         };
         let rows = decoded.num_rows();
         let mut columns = columns_of(&decoded);

@@ -62,7 +62,11 @@ async fn a_page_index_too_large_for_the_cache_is_read_at_most_once() {
             )
             .with("datafusion.execution.parquet.metadata_size_hint", 8)
             .with("readahead.max_request_size", 4096)
-            .with_budget(16_000);
+            .with_budget(if CONCURRENT.contains(&policy) {
+                16_000
+            } else {
+                200_000
+            });
             let rig = rig.with_file(&file).await;
             assert!(
                 rig.run(sql).await.metrics.bytes_ahead > 0,

@@ -48,6 +48,8 @@ pub(crate) fn judge(
         return Err(format!("{} bytes were allocated", allocated.bytes_max));
     }
     let off = || (table.try_query(Setup::new(Policy::Off), sql)).map(|scan| scan.rows());
+    let is_pruned_by_stock =
+        || column == "id" && sql.contains("id BETWEEN") && matches!(off(), Err(Failure::Panic(_)));
     match result.unwrap().map(|scan| scan.rows()) {
         Ok(rows) if rows == truth || off().is_ok_and(|off| off == rows) => Ok(Verdict::Rows),
         Ok(rows) => Err(format!(
@@ -64,6 +66,11 @@ pub(crate) fn judge(
             }
         }
         Err(ours @ Failure::Planning(_)) if off().as_ref() == Err(&ours) => {
+            Ok(Verdict::RefusedInPlanning)
+        }
+        // Stock's page pruning subtracts first rows before any policy sees the plan, and
+        // a debug build checks that for overflow.
+        Err(Failure::Panic(panic)) if panic.contains("overflow") && is_pruned_by_stock() => {
             Ok(Verdict::RefusedInPlanning)
         }
         Err(failure) => Err(format!("{failure:?}")),
@@ -87,11 +94,17 @@ impl Victim {
             .set_compression(*codecs.choose(rng).unwrap())
             .set_dictionary_enabled(rng.random());
         let rows = events(0..600).project(&[0, 2, 3, 5]).unwrap();
+        let file = write(&rows, layout);
+        let (group, column) = (
+            rng.random_range(0..2),
+            rng.random_range(0..rows.num_columns()),
+        );
+        let page = rng.random_range(0..pages(&metadata(&file), group, column).len());
         Self {
-            file: write(&rows, layout),
-            group: rng.random_range(0..2),
-            column: rng.random_range(0..rows.num_columns()),
-            page: rng.random_range(0..6),
+            file,
+            group,
+            column,
+            page,
         }
     }
 
@@ -200,9 +213,9 @@ fn varint(value: i64) -> Vec<u8> {
 }
 
 fn damage_offset_index(rng: &mut StdRng, victim: &Victim) -> (Bytes, String) {
-    let (at, other) = (victim.page, (victim.page + 1) % 6);
     let mut change = String::new();
     let file = victim.with_pages(|pages| {
+        let (at, other) = (victim.page, (victim.page + 1) % pages.len());
         let before = pages[at].clone();
         let page = &mut pages[at];
         let name = match rng.random_range(0..9) {

@@ -13,7 +13,9 @@ use crate::table::Table;
 #[test]
 fn a_plan_from_protobuf_reads_ahead() {
     let files = [0..1000, 1000..2000].map(|ids| write(&events(ids), layout(250, 50, true)));
-    let table = Table::new(files).with_pushdown(true);
+    let table = Table::new(files)
+        .with_pushdown(true)
+        .with("execution.batch_size", 64);
     let sql = "SELECT id, v, name FROM t WHERE id >= 300";
     let off = table.query(Setup::new(Policy::Off), sql);
     assert_eq!(
