@@ -23,9 +23,14 @@ use crate::store::{Network, Store};
 const SIMULATED: &str = "sim://files";
 
 pub(crate) fn serve() -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
     let mut lines = io::stdin().lines();
-    let setup = serde_json::from_str(&lines.next().context("no setup was sent")??)?;
+    let setup: Setup = serde_json::from_str(&lines.next().context("no setup was sent")??)?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if setup.store != Store::Real {
+        // Or each simulated request reads its file on a thread of its own, whose heap stays.
+        runtime.max_blocking_threads(std::thread::available_parallelism()?.get());
+    }
+    let runtime = runtime.enable_all().build()?;
     let (session, opened) = match runtime.block_on(Session::open(&setup)) {
         Ok(both) => both,
         Err(error) => return reply(Err(error)),
@@ -56,7 +61,7 @@ impl Session {
             .with_config(SessionConfig::from_env()?)
             .with_runtime_env(Arc::default())
             .with_default_features()
-            .with_read_ahead(ReadAhead::new())
+            .with_read_ahead(ReadAhead::new().with_optimistic_planning())
             .build();
         let ctx = SessionContext::new_with_state(state);
         for (name, value) in &setup.settings {

@@ -28,7 +28,7 @@ async fn main() -> ExitCode {
 }
 
 fn read_ahead_from_env() -> Result<ReadAhead> {
-    let mut read_ahead = ReadAhead::new();
+    let mut read_ahead = ReadAhead::new().with_optimistic_planning();
     for (variable, setting) in [("DF_FETCH_POLICY", "policy"), ("DF_FETCH_BUDGET", "budget")] {
         match env::var(variable) {
             Ok(value) if !value.is_empty() => {

@@ -39,6 +39,7 @@ pub(crate) struct Engine {
     pub(crate) memory: Arc<Memory>,
     pub(crate) stores: Arc<Stores>,
     pub(crate) io_runtime: Option<Handle>,
+    pub(crate) is_optimistic: bool,
 }
 
 impl ReadAhead {
@@ -87,6 +88,17 @@ impl ReadAhead {
     /// Runs requests on `runtime`, so that busy decoding can't time them out.
     pub fn with_io_runtime(mut self, runtime: Handle) -> Self {
         self.engine.io_runtime = Some(runtime);
+        self
+    }
+
+    /// Saves `adaptive` a round trip in each query on a single-file table: the
+    /// query starts while the store is asked whether the file has changed. It
+    /// returns nothing until then, and starts again if so.
+    ///
+    /// Such a plan has one partition, and a node of ours at its root. Leave this
+    /// off if you serialize, distribute or rewrite physical plans.
+    pub fn with_optimistic_planning(mut self) -> Self {
+        self.engine.is_optimistic = true;
         self
     }
 }

@@ -29,8 +29,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             policy: Policy::default(),
-            budget: 96 * MIB,
-            max_memory: 160 * MIB,
+            budget: 128 * MIB,
+            max_memory: 128 * MIB,
             max_requests: 256,
             max_request_size: 8 * MIB,
             min_latency: Duration::from_millis(1),

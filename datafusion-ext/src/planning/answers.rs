@@ -33,7 +33,7 @@ use crate::store::{Client, Store, Urgency};
 /// `None` for a path at which there is no object.
 type Known = HashMap<(ObjectStoreUrl, Path), Option<Object>>;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 struct Object {
     meta: ObjectMeta,
     /// The last bytes of the object, if they were asked for.
@@ -62,7 +62,30 @@ impl Answers {
                 .map(|answer| (key, answer))
         });
         let answers = futures::future::join_all(asks).await;
-        let known: Arc<Known> = Arc::new(answers.into_iter().flatten().collect());
+        Self::new(state, answers.into_iter().flatten().collect())
+    }
+
+    /// The answers that came with the cached footers, if all `files` have one.
+    pub(super) fn assume(state: &SessionState, files: &[ListingTableUrl]) -> Option<Self> {
+        let footers = state.runtime_env().cache_manager.get_file_metadata_cache();
+        let known = files.iter().map(|url| {
+            let (meta, tail) = (footers.get(url.prefix())?.meta, Bytes::new());
+            Some((key(url), Some(Object { meta, tail })))
+        });
+        Some(Self::new(state, known.collect::<Option<_>>()?))
+    }
+
+    pub(super) fn agree_with(&self, other: &Self) -> bool {
+        self.known == other.known
+    }
+
+    /// Keeps the answers, but stops the stores from giving them.
+    pub(super) fn expire(&mut self) {
+        self.known = Arc::new(Known::clone(&self.known));
+    }
+
+    fn new(state: &SessionState, known: Known) -> Self {
+        let known = Arc::new(known);
         if known.is_empty() {
             let state = state.clone();
             return Self { state, known };

@@ -1,6 +1,7 @@
 //! Overlaps the requests that come before a scan: HEADs, listings and footers.
 
 mod answers;
+mod optimistic;
 mod outlook;
 mod query;
 mod table;

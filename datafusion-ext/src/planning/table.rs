@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::common::Result;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::CreateExternalTable;
 use datafusion_datasource_parquet::metadata::DFParquetMetadata;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
+use tokio::time::Instant;
 
 use super::adaptive_state;
 use super::answers::{Answers, store_of};
@@ -19,6 +21,8 @@ use crate::store::{Client, Urgency, is_local};
 
 /// Covers the footer of a few dozen column chunks.
 const SMALLEST_FOOTER_READ: usize = 16 << 10;
+/// A listing of a store within `min_latency` may take this many times that.
+const QUICK_LISTING: u32 = 25;
 
 #[derive(Debug)]
 pub(super) struct ReadAheadTableFactory(pub(super) Arc<dyn TableProviderFactory>);
@@ -78,27 +82,59 @@ async fn cache_footers(
         return Ok(());
     };
     let objects = state.runtime_env().object_store(folder)?;
+    let began = Instant::now();
     let listing = folder.list_all_files(state, &objects, ".parquet").await?;
     let mut files: Vec<ObjectMeta> = listing.try_collect().await?;
     files.retain(|file| file.size > 0);
 
-    let (store, objects, client) = (&store, &objects, &Client::default());
-    let read = |file: ObjectMeta| async move {
-        let likely = (file.size as usize / 16).max(SMALLEST_FOOTER_READ);
-        let permit = store.gate.acquire(client, 1, &Urgency::new(true)).await;
-        let footer = DFParquetMetadata::new(objects, &file)
-            .with_metadata_size_hint(footer_hint.map(|hint| hint.min(likely)))
-            .with_file_metadata_cache(Some(caches.get_file_metadata_cache()))
-            .fetch_metadata()
-            .await;
-        match footer {
-            Ok(_) => permit.succeeded(),
-            Err(_) => drop(permit.failed(1)),
+    let client = Arc::new(Client::default());
+    // In tasks, since connecting and parsing would take one core longer than the store does.
+    let read = |file: ObjectMeta| {
+        let (gate, objects, client) = (
+            Arc::clone(&store.gate),
+            Arc::clone(&objects),
+            Arc::clone(&client),
+        );
+        let cache = caches.get_file_metadata_cache();
+        let task = SpawnedTask::spawn(async move {
+            let likely = (file.size as usize / 16).max(SMALLEST_FOOTER_READ);
+            let permit = gate.acquire(&client, 1, &Urgency::new(true)).await;
+            let footer = DFParquetMetadata::new(&objects, &file)
+                .with_metadata_size_hint(footer_hint.map(|hint| hint.min(likely)))
+                .with_file_metadata_cache(Some(cache))
+                .fetch_metadata()
+                .await;
+            match footer {
+                Ok(_) => permit.succeeded(),
+                Err(_) => drop(permit.failed(1)),
+            }
+            footer
+        });
+        async {
+            task.join_unwind()
+                .await
+                .map_err(|error| DataFusionError::ExecutionJoin(error.into()))?
         }
-        footer
     };
-    let max_requests = Settings::of(state.config()).max_requests;
-    let mut footers = stream::iter(files).map(read).buffer_unordered(max_requests);
+    let settings = Settings::of(state.config());
+    // A crowd of requests hides how fast the store is, so time one alone if that is cheap.
+    if began.elapsed() < settings.min_latency * QUICK_LISTING
+        && let Some(file) = files.pop()
+    {
+        let sent = Instant::now();
+        read(file).await?;
+        store.record(SMALLEST_FOOTER_READ as u64, sent);
+    }
+    let at_once = if store.estimate().best_latency < settings.min_latency {
+        state
+            .config_options()
+            .execution
+            .meta_fetch_concurrency
+            .into()
+    } else {
+        settings.max_requests
+    };
+    let mut footers = stream::iter(files).map(read).buffer_unordered(at_once);
     // Past the cache's size, each footer would evict one that is yet to be used.
     while let Some(footer) = footers.try_next().await?
         && let Some(left) = room.checked_sub(footer.memory_size() * 2)

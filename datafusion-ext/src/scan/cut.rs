@@ -31,10 +31,12 @@ impl Shape {
     /// Many requests share `window`, but none is so long that its wait for the
     /// first byte stops mattering: a second connection would do better.
     pub(super) fn new(window: u64, bytes_per_round_trip: u64, max_request_size: u64) -> Self {
-        let size = (window / 16).min(bytes_per_round_trip).max(SMALL_REQUEST);
+        let size = (window / 16)
+            .min(2 * bytes_per_round_trip)
+            .max(SMALL_REQUEST);
         Self {
             size: size.min(max_request_size),
-            gap: (bytes_per_round_trip / 16).min(STOCK_GAP),
+            gap: (bytes_per_round_trip / 8).min(STOCK_GAP),
         }
     }
 

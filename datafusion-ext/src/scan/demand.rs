@@ -121,7 +121,9 @@ impl Scan {
 
         ranges.iter().for_each(|range| file.buffer.take(range));
         if let Some(stage) = stage.filter(|_| handover.is_data) {
-            window.record_demand(length_of(ranges));
+            let mut pieces = handover.parts.iter().flatten().flatten();
+            let stalls = pieces.any(|(piece, _)| !piece.has_arrived());
+            window.record_demand(length_of(ranges), stalls);
             if decoder == Decoder::Stock {
                 file.schedule.finish_stage(stage, &mut file.buffer, window);
             }

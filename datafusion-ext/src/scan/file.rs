@@ -87,8 +87,9 @@ impl Scan {
                 .transfer_time(first.bytes.min(most));
             // With a margin, since the bandwidth is a guess at first.
             self.io
-                .head_start
-                .get_or_init(|| Instant::now() + transfer * 5 / 4);
+                .pace
+                .lock()
+                .give_head_start(Instant::now() + transfer * 5 / 4);
         }
     }
 

@@ -23,7 +23,7 @@ use tokio::runtime::Handle;
 
 use super::lookahead::Claims;
 use super::source::Io;
-use super::window::Window;
+use super::window::{Appetite, Window};
 use super::{OpenFile, Scan, State};
 use crate::Policy;
 use crate::install::Engine;
@@ -78,11 +78,15 @@ impl FetchPolicy for Engine {
             has_own_runtime: self.io_runtime.is_some(),
             hedges: settings.policy == Policy::Adaptive,
             client: Default::default(),
-            head_start: OnceLock::new(),
+            pace: Default::default(),
         };
+        let mut window = Window::new(settings.budget, config.file_groups.len());
+        if outlook == Outlook::Whole {
+            window.set_appetite(Appetite::Expected);
+        }
         let state = State {
             files: Default::default(),
-            window: Window::new(settings.budget, config.file_groups.len()),
+            window,
             claims: Claims::new(context, outlook),
             active: None,
             is_closed: false,

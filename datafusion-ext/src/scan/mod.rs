@@ -12,6 +12,7 @@ mod file;
 mod hooks;
 pub(crate) mod layout;
 mod lookahead;
+mod pace;
 mod refill;
 mod request;
 mod schedule;

@@ -3,6 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
+use super::cut::SMALL_REQUEST;
 use super::request::Purpose;
 use super::schedule::{Need, Step};
 use super::{File, Scan, State};
@@ -90,7 +93,9 @@ impl Scan {
         let Some(mut charge) = self.account.charge(bytes, max_memory) else {
             return false;
         };
-        for piece in file.source.request(vec![range], Purpose::Ahead) {
+        let step = self.io.store.estimate().pacing_step(SMALL_REQUEST);
+        let start = self.io.pace.lock().start_of(bytes, step, Instant::now());
+        for piece in file.source.request(vec![range], Purpose::Ahead(start)) {
             file.buffer.insert(piece, Some(charge.split(bytes, bytes)));
         }
         true

@@ -43,7 +43,8 @@ struct Request {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Demand,
-    Ahead,
+    /// Sent at this time, or as soon as the decoder waits for it.
+    Ahead(Instant),
     /// One call for what the decoder needs now and what it will need next.
     Both,
 }
@@ -81,7 +82,7 @@ impl Source {
         ranges: Vec<Range<u64>>,
         purpose: Purpose,
     ) -> Vec<Piece> {
-        let urgency = Urgency::new(purpose != Purpose::Ahead);
+        let urgency = Urgency::new(!matches!(purpose, Purpose::Ahead(_)));
         let (senders, receivers): (Vec<_>, Vec<_>) =
             ranges.iter().map(|_| oneshot::channel()).unzip();
         let task = Arc::clone(self).run(ranges.clone(), purpose, urgency.clone(), senders);
@@ -105,13 +106,10 @@ impl Source {
         urgency: Urgency,
         senders: Vec<oneshot::Sender<Outcome>>,
     ) {
-        if let Some(end) = self
-            .io
-            .head_start
-            .get()
-            .filter(|end| **end > Instant::now())
+        if let Purpose::Ahead(start) = purpose
+            && start > Instant::now()
         {
-            let _ = timeout_at(*end, urgency.raised()).await;
+            let _ = timeout_at(start, urgency.raised()).await;
         }
         let gets: Vec<_> = gets_of(&ranges).collect();
         let largest_permit = self.io.store.gate.largest_permit();

@@ -1,8 +1,8 @@
 //! Reads one file through the scan's own reader factory.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
@@ -23,6 +23,7 @@ use tokio::time::Instant;
 use super::cut::STOCK_GAP;
 use super::error::FetchError;
 use super::layout::length_of;
+use super::pace::Pace;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::store::{Client, Permit, Store, Urgency};
@@ -41,8 +42,7 @@ pub(super) struct Io {
     pub(super) has_own_runtime: bool,
     pub(super) hedges: bool,
     pub(super) client: Client,
-    /// Until then, only what the decoder waits for is sent.
-    pub(super) head_start: OnceLock<Instant>,
+    pub(super) pace: Mutex<Pace>,
 }
 
 impl Io {

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::cut::STOCK_GAP;
 use super::request::Purpose;
 use super::source::Source;
@@ -42,7 +44,7 @@ impl Scan {
         let ahead = self.charge_later_groups(file, None, buffered);
         let has_started = !ahead.is_empty();
         if has_started {
-            start_call(file, vec![], ahead, Purpose::Ahead);
+            start_call(file, vec![], ahead, Purpose::Ahead(Instant::now()));
         }
         has_started
     }

@@ -1,7 +1,7 @@
 //! Decides how many bytes one partition may hold ahead, and of which columns.
 //!
 //! Read-ahead earns its bytes: the window starts small and grows with what the
-//! decoder consumes.
+//! decoder consumes, for as long as that has to wait.
 
 use crate::settings::MIB;
 
@@ -18,6 +18,8 @@ const TINY_GROUP: u64 = MIB;
 pub(super) enum Appetite {
     /// Nothing can end it early.
     Certain,
+    /// It will be certain, unless a join's filter prunes it first.
+    Expected,
     Likely,
     /// A limit or a dynamic filter can end it at any time.
     Doubtful,
@@ -29,6 +31,8 @@ pub(super) struct Window {
     first: u64,
     appetite: Appetite,
     consumed: u64,
+    /// A window that has kept the decoder busy since then is large enough.
+    consumed_at_stall: u64,
     /// Counts as consumed only when the decoder comes back for more.
     last_demand: u64,
     abandoned: u64,
@@ -58,6 +62,7 @@ impl Window {
             first: (FIRST_WINDOW / partitions.max(1) as u64).max(MIB),
             appetite: Appetite::Likely,
             consumed: 0,
+            consumed_at_stall: 0,
             last_demand: 0,
             abandoned: 0,
             usage: vec![],
@@ -74,12 +79,13 @@ impl Window {
     pub(super) fn size(&self, is_current_group: bool) -> u64 {
         let earned = self
             .first
-            .saturating_add(self.consumed.saturating_mul(GROWTH));
+            .saturating_add(self.consumed_at_stall.saturating_mul(GROWTH));
         let size = match self.appetite {
-            Appetite::Certain => earned.max(self.budget / 2),
+            Appetite::Certain => earned.max(self.first * 4),
             Appetite::Doubtful if !is_current_group => {
                 (self.first + self.consumed / BYTES_USED_PER_WASTED).saturating_sub(self.abandoned)
             }
+            Appetite::Expected => earned.max(self.first * 2),
             _ => earned,
         };
         size.min(self.budget)
@@ -89,8 +95,11 @@ impl Window {
         self.consumed + self.last_demand == 0
     }
 
-    pub(super) fn record_demand(&mut self, bytes: u64) {
+    pub(super) fn record_demand(&mut self, bytes: u64, stalls: bool) {
         self.consumed += std::mem::replace(&mut self.last_demand, bytes);
+        if stalls {
+            self.consumed_at_stall = self.consumed;
+        }
     }
 
     /// `bytes` were requested, and then pruned.
@@ -100,7 +109,7 @@ impl Window {
 
     /// After an eviction or a failure, the window must be earned again.
     pub(super) fn restart(&mut self) {
-        (self.consumed, self.abandoned) = (0, 0);
+        (self.consumed, self.consumed_at_stall, self.abandoned) = (0, 0, 0);
         if self.appetite == Appetite::Certain {
             self.appetite = Appetite::Likely;
         }
@@ -131,20 +140,29 @@ mod tests {
     #[test]
     fn grows_only_when_the_decoder_comes_back() {
         let mut window = Window::new(100 * MIB, 2);
-        window.record_demand(5 * MIB);
+        window.record_demand(5 * MIB, true);
         assert_eq!(window.size(false), 6 * MIB);
-        window.record_demand(50 * MIB);
+        window.record_demand(50 * MIB, true);
         assert_eq!(window.size(false), 26 * MIB);
-        window.record_demand(0);
+        window.record_demand(0, true);
         assert_eq!(window.size(false), 100 * MIB);
+    }
+
+    #[test]
+    fn does_not_grow_while_it_keeps_the_decoder_busy() {
+        let mut window = Window::new(100 * MIB, 2);
+        (0..9).for_each(|_| window.record_demand(MIB, false));
+        assert_eq!(window.size(false), 6 * MIB);
+        window.record_demand(MIB, true);
+        assert_eq!(window.size(false), 42 * MIB);
     }
 
     #[test]
     fn a_doubtful_scan_pays_for_what_it_abandons() {
         let mut window = Window::new(100 * MIB, 1);
         window.set_appetite(Appetite::Doubtful);
-        window.record_demand(20 * MIB);
-        window.record_demand(0);
+        window.record_demand(20 * MIB, true);
+        window.record_demand(0, true);
         assert_eq!(
             (window.size(false), window.size(true)),
             (14 * MIB, 92 * MIB)

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 const SAMPLES: usize = 64;
 const REFIT_EVERY: usize = 8;
+const PEAK_LIFE: Duration = Duration::from_secs(10);
 /// One request in this many may be hedged.
 const REQUESTS_PER_HEDGE: usize = 20;
 /// Bytes per second at which even a local read copies.
@@ -18,6 +19,8 @@ pub(crate) struct Estimate {
     latency: f64,
     /// Bytes per second on one connection.
     bandwidth: f64,
+    /// The best of `bandwidth` lately: a link that we fill ourselves slows every connection.
+    peak_bandwidth: f64,
     /// How long the quickest requests take, copying aside.
     pub(crate) best_latency: Duration,
 }
@@ -27,17 +30,19 @@ impl Estimate {
     const REMOTE: Self = Self {
         latency: 0.03,
         bandwidth: 100e6,
+        peak_bandwidth: 100e6,
         best_latency: Duration::from_millis(30),
     };
     const LOCAL: Self = Self {
         latency: 1e-4,
         bandwidth: MEMORY_BANDWIDTH,
+        peak_bandwidth: MEMORY_BANDWIDTH,
         best_latency: Duration::ZERO,
     };
 
     /// The bytes that a connection could have carried while it waits for the first.
     pub(crate) fn bytes_per_round_trip(&self) -> u64 {
-        (self.latency * self.bandwidth) as u64
+        (self.latency * self.peak_bandwidth) as u64
     }
 
     pub(crate) fn time_for(&self, bytes: u64) -> Duration {
@@ -45,7 +50,13 @@ impl Estimate {
     }
 
     pub(crate) fn transfer_time(&self, bytes: u64) -> Duration {
-        Duration::from_secs_f64(bytes as f64 / self.bandwidth)
+        Duration::from_secs_f64(bytes as f64 / self.peak_bandwidth)
+    }
+
+    /// How long `bytes` have the link before more requests join them.
+    pub(crate) fn pacing_step(&self, bytes: u64) -> Duration {
+        self.transfer_time(bytes)
+            .min(Duration::from_secs_f64(self.latency / 4.0))
     }
 
     fn seconds_for(&self, bytes: f64) -> f64 {
@@ -60,6 +71,12 @@ struct Sample {
     seconds: f64,
 }
 
+impl Sample {
+    fn is_bulk(&self) -> bool {
+        self.bytes >= 1e6
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Model {
     samples: VecDeque<Sample>,
@@ -67,6 +84,8 @@ pub(crate) struct Model {
     estimate: Estimate,
     /// Requests answered and not yet spent on hedges.
     hedge_credit: usize,
+    /// When the peak bandwidth was seen.
+    peak_at: Option<Instant>,
 }
 
 impl Model {
@@ -80,6 +99,7 @@ impl Model {
                 Estimate::REMOTE
             },
             hedge_credit: 0,
+            peak_at: None,
         }
     }
 
@@ -92,11 +112,13 @@ impl Model {
         if self.samples.len() == SAMPLES {
             self.samples.pop_front();
         }
-        self.samples.push_back(Sample {
+        let sample = Sample {
             bytes: bytes as f64,
             sent,
             seconds: (now - sent).as_secs_f64().max(1e-6),
-        });
+        };
+        self.samples.push_back(sample);
+        self.track_peak(sample, now);
         self.recorded += 1;
         self.hedge_credit = (self.hedge_credit + 1).min(4 * REQUESTS_PER_HEDGE);
 
@@ -109,6 +131,16 @@ impl Model {
         let is_congested = self.recorded > REFIT_EVERY && self.slowdown(recent) > 4.0;
         self.refit();
         is_congested
+    }
+
+    fn track_peak(&mut self, sample: Sample, now: Instant) {
+        // A first byte that came early must not pass for a fast transfer.
+        let transfer = (sample.seconds - self.estimate.latency).max(sample.seconds / 4.0);
+        let bandwidth = sample.bytes / transfer;
+        let is_stale = self.peak_at.is_none_or(|seen| now - seen > PEAK_LIFE);
+        if sample.is_bulk() && (is_stale || bandwidth > self.estimate.peak_bandwidth) {
+            (self.estimate.peak_bandwidth, self.peak_at) = (bandwidth, Some(now));
+        }
     }
 
     /// Fits a line to the quicker samples, since queues and busy cores only add time.
@@ -134,8 +166,11 @@ impl Model {
         }
         let waits = |bandwidth: f64| by_size.iter().map(move |s| s.seconds - s.bytes / bandwidth);
         self.estimate.latency = quantile(waits(self.estimate.bandwidth), 0.25).max(small.1 / 8.0);
-        self.estimate.best_latency =
-            Duration::from_secs_f64(quantile(waits(MEMORY_BANDWIDTH), 0.1).max(0.0));
+        // A store that is quick to answer may yet be slow to send.
+        let has_bulk = by_size.iter().any(Sample::is_bulk);
+        let telling = by_size.iter().filter(|s| s.is_bulk() || !has_bulk);
+        let delays = telling.map(|s| s.seconds - s.bytes / MEMORY_BANDWIDTH);
+        self.estimate.best_latency = Duration::from_secs_f64(quantile(delays, 0.1).max(0.0));
     }
 
     /// How many times longer than estimated the median of `samples` took.
@@ -216,6 +251,16 @@ mod tests {
         assert!(model.estimate.best_latency < MS);
         feed(&mut model, 64, Instant::now(), 0.02, 1e9);
         assert!(model.estimate.best_latency > 19 * MS);
+    }
+
+    #[test]
+    fn a_full_link_shrinks_requests_only_if_it_lasts() {
+        let (mut model, start) = (Model::new(false), Instant::now());
+        feed(&mut model, 64, start, 0.05, 90e6);
+        feed(&mut model, 64, start, 0.05, 10e6);
+        assert!(model.estimate.bytes_per_round_trip() > 4_000_000);
+        feed(&mut model, 64, start + 2 * PEAK_LIFE, 0.05, 10e6);
+        assert!(model.estimate.bytes_per_round_trip() < 1_000_000);
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod io_runtime;
 mod memory;
 mod off;
 mod opening;
+mod optimistic;
 mod overlap;
 mod policies;
 mod pressure;
