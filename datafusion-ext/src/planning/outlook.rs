@@ -22,6 +22,8 @@ const METRIC: &str = "readahead_outlook";
 pub(crate) enum Outlook {
     /// All of it: a sort, an aggregate or a join's build side is waiting.
     Whole,
+    /// All that a join's filter leaves of it.
+    Probe,
     /// A limit or a dynamic filter may end it at any time.
     Partial,
     /// It streams to the caller, or the plan did not come from our planner.
@@ -38,9 +40,15 @@ impl Outlook {
             .filter(|first| first.value().name() == METRIC);
         match mark.map(|mark| Notes::of(mark.value()).concat()).as_deref() {
             Some("whole") => Self::Whole,
+            Some("probe") => Self::Probe,
             Some("partial") => Self::Partial,
             _ => Self::Unknown,
         }
+    }
+
+    /// Whether nothing above the scan stops early, or waits for its first batch.
+    pub(crate) fn is_drained(self) -> bool {
+        matches!(self, Self::Whole | Self::Probe)
     }
 
     /// Marks the Parquet scans in `plan`, given the outlook of its own output.
@@ -57,12 +65,17 @@ impl Outlook {
             self
         };
         for (position, child) in plan.children().into_iter().enumerate() {
-            let is_build_side = position == 0 && plan.is::<HashJoinExec>();
-            if is_build_side { Self::Whole } else { outlook }.mark(child);
+            let outlook = match (plan.is::<HashJoinExec>(), position, outlook) {
+                (true, 0, _) => Self::Whole,
+                (true, _, Self::Whole) => Self::Probe,
+                _ => outlook,
+            };
+            outlook.mark(child);
         }
 
         let name = match outlook {
             Self::Whole => "whole",
+            Self::Probe => "probe",
             Self::Partial => "partial",
             Self::Unknown => return,
         };

@@ -9,6 +9,8 @@ use crate::settings::MIB;
 pub(super) const SMALL_REQUEST: u64 = MIB + MIB / 4;
 /// The gap that `object_store` merges, so stock DataFusion reads such gaps too.
 pub(super) const STOCK_GAP: u64 = MIB;
+/// About what an HTTP client's read buffer grows to.
+const CONNECTION_BUFFER: u64 = MIB / 2;
 /// A gap that stock would not read is at most this fraction of its request.
 const BYTES_PER_EXTRA_GAP: u64 = 16;
 
@@ -38,6 +40,13 @@ impl Shape {
             size: size.min(max_request_size),
             gap: (bytes_per_round_trip / 8).min(STOCK_GAP),
         }
+    }
+
+    /// The bytes that such requests may have in flight, if they and their
+    /// connections' buffers are to fit in `memory`.
+    pub(super) fn payload_within(self, memory: u64) -> u64 {
+        let buffer = CONNECTION_BUFFER.min(self.size / 2);
+        (memory as f64 * self.size as f64 / (self.size + buffer) as f64) as u64
     }
 
     pub(super) fn at_most(self, size: u64) -> Self {

@@ -74,7 +74,7 @@ impl Scan {
     /// Where a caller waits for the first batch, read-ahead leaves it the link
     /// for as long as one connection would take to carry it.
     fn give_head_start(&self, first: &Group) {
-        if self.settings.policy == Policy::Adaptive && self.outlook != Outlook::Whole {
+        if self.settings.policy == Policy::Adaptive && !self.outlook.is_drained() {
             let most = if first.is_streamed {
                 SMALL_REQUEST
             } else {
@@ -93,10 +93,20 @@ impl Scan {
         }
     }
 
+    /// For a scan that is not decoding yet, and whose dynamic filters are still open.
+    pub(super) fn early_appetite(&self, plan: &FilePlan) -> Appetite {
+        let is_expected = self.outlook == Outlook::Probe && plan.row_filter().is_none();
+        if is_expected || self.appetite(plan) == Appetite::Certain {
+            Appetite::Expected
+        } else {
+            Appetite::Likely
+        }
+    }
+
     fn appetite(&self, plan: &FilePlan) -> Appetite {
         if self.outlook == Outlook::Partial || plan.limit.is_some() || plan.has_dynamic_filter {
             Appetite::Doubtful
-        } else if self.outlook == Outlook::Whole && plan.row_filter().is_none() {
+        } else if self.outlook.is_drained() && plan.row_filter().is_none() {
             Appetite::Certain
         } else {
             Appetite::Likely

@@ -23,7 +23,7 @@ use tokio::runtime::Handle;
 
 use super::lookahead::Claims;
 use super::source::Io;
-use super::window::{Appetite, Window};
+use super::window::Window;
 use super::{OpenFile, Scan, State};
 use crate::Policy;
 use crate::install::Engine;
@@ -80,13 +80,9 @@ impl FetchPolicy for Engine {
             client: Default::default(),
             pace: Default::default(),
         };
-        let mut window = Window::new(settings.budget, config.file_groups.len());
-        if outlook == Outlook::Whole {
-            window.set_appetite(Appetite::Expected);
-        }
         let state = State {
             files: Default::default(),
-            window,
+            window: Window::new(settings.budget, config.file_groups.len()),
             claims: Claims::new(context, outlook),
             active: None,
             is_closed: false,

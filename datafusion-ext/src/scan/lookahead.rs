@@ -51,10 +51,10 @@ impl Claims {
             partitions: groups.len(),
             own_share: groups.get(scan.partition).map_or(0, |group| group.len()),
             taken: 0,
-            earned: match outlook {
-                _ if scan.config.limit.is_some() => 1,
-                Outlook::Whole => usize::MAX,
-                _ => FILES_EARNED,
+            earned: match scan.config.limit {
+                Some(_) => 1,
+                None if outlook.is_drained() => usize::MAX,
+                None => FILES_EARNED,
             },
             latest: None,
         }
@@ -242,6 +242,9 @@ impl FileFetcher for Previewer {
         let footer = plan.metadata.metadata().memory_size() as u64;
         self.update(|state, position| {
             state.claims.record_plan(schedule.bytes(), footer);
+            if state.active.is_none() {
+                state.window.set_appetite(self.scan.early_appetite(&plan));
+            }
             let file = &mut state.files[position];
             schedule.ranges().for_each(|range| file.buffer.want(range));
             file.schedule = schedule;

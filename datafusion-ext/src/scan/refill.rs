@@ -38,6 +38,8 @@ impl Scan {
         let share = self.share();
         let size = window.size(true).min(share);
         let shape = self.shape(size).at_most((size / 4).max(SMALLEST_REQUEST));
+        let share = shape.payload_within(share);
+        let size = size.min(share);
         let mut pieces: usize = files.iter().map(|file| file.buffer.len()).sum();
         // Room for files that come earlier, but whose plans are not known yet.
         let mut promised = 0;

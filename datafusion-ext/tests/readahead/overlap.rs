@@ -65,7 +65,7 @@ async fn join(policy: Policy, first_id: i64) -> (Answer, Vec<Request>) {
     let rig = Rig::new(policy)
         .with_table("build", &[build.file()])
         .await
-        .with_file(&GROUPS)
+        .with_file(&Layout::megabytes(96).file())
         .await;
     let answer = rig
         .run("SELECT sum(b.key), max(t.payload) FROM build b JOIN t ON b.id = t.id")
@@ -96,7 +96,9 @@ async fn the_filter_of_a_join_still_prunes_the_probe_side() {
     for policy in policies() {
         let (answer, log) = join(policy, 2000).await;
         assert_eq!(answer.rows, off.rows, "{policy}");
-        assert!(bytes_requested(&log) < 14 * MB, "{policy}: {log:#?}");
+        // The first window is all that goes to waste.
+        let bytes = bytes_requested(&log);
+        assert!(bytes < 30 * MB, "{policy}: {bytes}");
     }
 }
 
