@@ -10,7 +10,9 @@ use crate::{ReadAhead, ReadAheadExt};
 impl ReadAhead {
     /// Installs read-ahead on a coordinator, whose `readahead.*` settings then
     /// go to the workers with each query.
-    pub fn on_coordinator(self, builder: SessionStateBuilder) -> SessionStateBuilder {
+    pub fn on_coordinator(mut self, builder: SessionStateBuilder) -> SessionStateBuilder {
+        // Its plans can't be sent to a worker.
+        self.engine.is_optimistic = false;
         let settings = self.settings;
         let builder = builder.with_distributed_option_extension(settings);
         builder.with_read_ahead(self)

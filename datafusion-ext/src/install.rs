@@ -30,7 +30,7 @@ use crate::{Policy, planning};
 #[derive(Debug, Clone, Default)]
 pub struct ReadAhead {
     pub(crate) settings: Settings,
-    engine: Engine,
+    pub(crate) engine: Engine,
 }
 
 /// What all scans share. It is both a session extension and the fetch policy.

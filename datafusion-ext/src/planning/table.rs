@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::CreateExternalTable;
 use datafusion_datasource_parquet::metadata::DFParquetMetadata;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::ObjectMeta;
+use object_store::{ObjectMeta, ObjectStoreExt};
 use tokio::time::Instant;
 
 use super::adaptive_state;
@@ -119,11 +119,11 @@ async fn cache_footers(
     let settings = Settings::of(state.config());
     // A crowd of requests hides how fast the store is, so time one alone if that is cheap.
     if began.elapsed() < settings.min_latency * QUICK_LISTING
-        && let Some(file) = files.pop()
+        && let Some(file) = files.first()
     {
         let sent = Instant::now();
-        read(file).await?;
-        store.record(SMALLEST_FOOTER_READ as u64, sent);
+        objects.head(&file.location).await?;
+        store.record(0, sent);
     }
     let at_once = if store.estimate().best_latency < settings.min_latency {
         state

@@ -9,8 +9,8 @@ use crate::settings::MIB;
 pub(super) const SMALL_REQUEST: u64 = MIB + MIB / 4;
 /// The gap that `object_store` merges, so stock DataFusion reads such gaps too.
 pub(super) const STOCK_GAP: u64 = MIB;
-/// About what an HTTP client's read buffer grows to.
-const CONNECTION_BUFFER: u64 = MIB / 2;
+/// About what an HTTP client holds for a connection that it reads at speed.
+const CONNECTION_BUFFER: u64 = 3 * MIB / 4;
 /// A gap that stock would not read is at most this fraction of its request.
 const BYTES_PER_EXTRA_GAP: u64 = 16;
 
@@ -34,7 +34,7 @@ impl Shape {
     /// first byte stops mattering: a second connection would do better.
     pub(super) fn new(window: u64, bytes_per_round_trip: u64, max_request_size: u64) -> Self {
         let size = (window / 16)
-            .min(2 * bytes_per_round_trip)
+            .min(4 * bytes_per_round_trip)
             .max(SMALL_REQUEST);
         Self {
             size: size.min(max_request_size),
@@ -45,7 +45,7 @@ impl Shape {
     /// The bytes that such requests may have in flight, if they and their
     /// connections' buffers are to fit in `memory`.
     pub(super) fn payload_within(self, memory: u64) -> u64 {
-        let buffer = CONNECTION_BUFFER.min(self.size / 2);
+        let buffer = CONNECTION_BUFFER.min(self.size * 3 / 5);
         (memory as f64 * self.size as f64 / (self.size + buffer) as f64) as u64
     }
 
