@@ -174,7 +174,9 @@ async fn slow_connections_do_not_time_out_under_a_large_budget() {
             let rig = Rig::on(store.with_timeout(2 * SECOND), policy).with_budget(100 * MB);
             let answer = rig.with_file(&GROUPS).await.try_run(AGGREGATE).await;
             assert_eq!(
-                answer.expect(&format!("{policy}, {link} B/s")).rows,
+                answer
+                    .unwrap_or_else(|error| panic!("{policy}, {link} B/s: {error}"))
+                    .rows,
                 expected
             );
         }

@@ -17,5 +17,5 @@ use std::io::Write;
 
 /// Bypasses the test harness, which hides what a passing test prints.
 fn announce(message: &str) {
-    writeln!(std::io::stderr(), "{message}").unwrap();
+    writeln!(std::io::stderr().lock(), "{message}").unwrap();
 }

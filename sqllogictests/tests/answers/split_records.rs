@@ -119,7 +119,8 @@ fn split_records_are_read_whole() {
 
 #[test]
 fn an_index_that_denies_split_records_changes_no_answer() {
-    let queries: [(_, fn(&i64) -> bool); 3] = [
+    type Filter = fn(&i64) -> bool;
+    let queries: [(_, Filter); 3] = [
         ("SELECT * FROM t", |_| true),
         ("SELECT * FROM t WHERE id % 100 > 40", |id| id % 100 > 40),
         ("SELECT * FROM t WHERE id >= 260", |id| *id >= 260),

@@ -27,9 +27,11 @@ use parquet::file::metadata::ParquetMetaData;
 use crate::fixtures::metadata;
 use crate::table::Table;
 
+type Read = (String, Range<u64>);
+
 /// The path and range of each read that finished. An aborted one doesn't count.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Reads(Arc<Mutex<Vec<(String, Range<u64>)>>>);
+pub(super) struct Reads(Arc<Mutex<Vec<Read>>>);
 
 impl Reads {
     /// Has the scan in `plan` report here, and passes each of its files through `prepare`.
