@@ -31,7 +31,7 @@ pub(crate) fn without_timings_and_io(mut rows: Rows) -> Rows {
         LazyLock::new(|| metrics_named(&format!("{TIMINGS}|{IO_COUNTERS}")));
     if rows
         .first()
-        .is_some_and(|row| row[0] == "Plan with Metrics")
+        .is_some_and(|row| row.first().is_some_and(|cell| cell == "Plan with Metrics"))
     {
         rows.retain(|row| row[0] != "Duration");
         for cell in rows.iter_mut().flatten() {
