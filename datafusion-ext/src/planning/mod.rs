@@ -1,20 +1,25 @@
 //! Overlaps the requests that come before a scan: HEADs, listings and footers.
 
 mod answers;
+mod footers;
 mod optimistic;
 mod outlook;
 mod query;
+mod remembering;
 mod table;
 
 use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 use crate::Policy;
+use crate::install::Engine;
 use crate::settings::Settings;
+use crate::store::Store;
 pub(crate) use outlook::Outlook;
 use query::ReadAheadPlanner;
 use table::ReadAheadTableFactory;
@@ -45,4 +50,10 @@ pub(crate) fn with_runtime(state: &SessionState, runtime: Arc<RuntimeEnv>) -> Se
 fn adaptive_state(session: &dyn Session) -> Option<&SessionState> {
     let is_adaptive = Settings::of(session.config()).policy == Policy::Adaptive;
     session.as_any().downcast_ref().filter(|_| is_adaptive)
+}
+
+fn store_of(state: &SessionState, url: &ListingTableUrl) -> Option<Arc<Store>> {
+    let engine = state.config().get_extension::<Engine>()?;
+    let max_requests = Settings::of(state.config()).max_requests;
+    Some(engine.stores.get(&url.object_store(), max_requests))
 }

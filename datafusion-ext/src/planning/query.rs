@@ -14,9 +14,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
-use super::answers::{Answers, store_of};
+use super::answers::Answers;
 use super::optimistic::Guess;
-use super::{Outlook, adaptive_state};
+use super::{Outlook, adaptive_state, store_of};
 use crate::install::Engine;
 use crate::settings::Settings;
 use crate::store::is_local;
@@ -56,7 +56,7 @@ impl ReadAheadPlanner {
     ) -> Option<Guess> {
         let slow = Settings::of(state.config()).min_latency * SLOW_STORE;
         let is_worth_it = state.config().get_extension::<Engine>()?.is_optimistic
-            && store_of(state, files.first()?)?.estimate().best_latency >= slow;
+            && !store_of(state, files.first()?)?.answers_within(slow);
         if !is_worth_it || !can_run_twice(query) {
             return None;
         }

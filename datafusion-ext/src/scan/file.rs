@@ -264,11 +264,9 @@ impl OpenFile {
         // One need may have been rounded up over the next.
         ranges.dedup_by(|later, earlier| {
             let overlaps = later.start < earlier.end;
-            earlier.end = if overlaps {
-                earlier.end.max(later.end)
-            } else {
-                earlier.end
-            };
+            if overlaps {
+                earlier.end = earlier.end.max(later.end);
+            }
             overlaps
         });
         let data = self

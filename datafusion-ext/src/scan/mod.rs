@@ -100,7 +100,7 @@ impl Scan {
     /// Whether the store answers so fast that `adaptive` has nothing to hide.
     fn is_store_fast(&self) -> bool {
         self.settings.policy == Policy::Adaptive
-            && self.io.store.estimate().best_latency < self.settings.min_latency
+            && self.io.store.answers_within(self.settings.min_latency)
     }
 
     /// Whether to read ahead. If not, `EXPLAIN ANALYZE` learns why.

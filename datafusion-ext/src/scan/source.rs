@@ -166,12 +166,9 @@ impl Source {
             error = result.as_ref().err().map(tracing::field::display),
             "request"
         );
-        match result {
-            Ok(_) if gets == 1 => {
-                let span = ranges[ranges.len() - 1].end.saturating_sub(ranges[0].start);
-                self.io.store.record(span.max(bytes), sent);
-            }
-            _ => {}
+        if result.is_ok() && gets == 1 {
+            let span = ranges[ranges.len() - 1].end.saturating_sub(ranges[0].start);
+            self.io.store.record(span.max(bytes), sent);
         }
         result.map_err(|cause| {
             let error = FetchError::new(self.path(), ranges, cause);

@@ -110,7 +110,7 @@ impl Window {
     /// After an eviction or a failure, the window must be earned again.
     pub(super) fn restart(&mut self) {
         (self.consumed, self.consumed_at_stall, self.abandoned) = (0, 0, 0);
-        if self.appetite == Appetite::Certain {
+        if self.appetite != Appetite::Doubtful {
             self.appetite = Appetite::Likely;
         }
     }
@@ -169,6 +169,17 @@ mod tests {
         );
         window.record_abandoned(14 * MIB);
         assert_eq!(window.size(false), 0);
+    }
+
+    #[test]
+    fn a_restart_takes_back_a_window_that_was_not_earned() {
+        for appetite in [Appetite::Certain, Appetite::Expected] {
+            let mut window = Window::new(100 * MIB, 1);
+            window.set_appetite(appetite);
+            assert!(window.size(false) > FIRST_WINDOW);
+            window.restart();
+            assert_eq!(window.size(false), FIRST_WINDOW);
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod model;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::execution::object_store::ObjectStoreUrl;
 use parking_lot::Mutex;
@@ -48,6 +49,11 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn estimate(&self) -> Estimate {
         self.model.lock().estimate()
+    }
+
+    /// Whether its quickest requests take less than `latency`.
+    pub(crate) fn answers_within(&self, latency: Duration) -> bool {
+        self.estimate().best_latency < latency
     }
 
     /// Learns from a request that was sent at `sent` and has just returned `bytes`.

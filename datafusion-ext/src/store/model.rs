@@ -22,7 +22,7 @@ pub(crate) struct Estimate {
     /// The best of `bandwidth` lately: a link that we fill ourselves slows every connection.
     peak_bandwidth: f64,
     /// How long the quickest requests take, copying aside.
-    pub(crate) best_latency: Duration,
+    pub(super) best_latency: Duration,
 }
 
 impl Estimate {

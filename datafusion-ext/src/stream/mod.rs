@@ -4,10 +4,11 @@
 //! would use, so it returns stock's rows. It reads from a store of [`pages`].
 
 mod column;
+mod decode;
 mod header;
 mod pages;
 mod pipeline;
-mod reader;
+mod row_group;
 mod rows;
 mod stage;
 

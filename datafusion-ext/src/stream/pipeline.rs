@@ -11,7 +11,7 @@ use datafusion::arrow::compute::BatchCoalescer;
 use datafusion::parquet::errors::Result;
 
 use super::StreamedFile;
-use super::reader::RowGroup;
+use super::row_group::RowGroup;
 use super::stage::{Candidate, Stage};
 use crate::scan::layout::Group;
 

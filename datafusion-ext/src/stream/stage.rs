@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::parquet::arrow::arrow_reader::ArrowPredicate;
 use datafusion::parquet::errors::Result;
 
-use super::reader::{Reader, RowGroup};
+use super::row_group::{Reader, RowGroup};
 
 pub(super) struct Stage {
     /// Decodes the columns that no earlier stage has.
@@ -110,7 +110,7 @@ impl Stage {
         // Every reader appends the virtual columns, such as row numbers.
         let virtual_columns = columns.split_off(self.new_columns.min(columns.len()));
         if columns.len() < self.new_columns {
-            return Err(group.corrupt(self.reader.leaves(), "it has no Arrow type"));
+            return Err(group.corrupt(&self.reader.leaves, "it has no Arrow type"));
         }
         let columns = [columns_of(&candidate.columns), columns].concat();
         let inputs = self

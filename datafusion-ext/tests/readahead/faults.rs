@@ -76,12 +76,7 @@ fn late_byte() -> u64 {
 
 #[tokio::test(start_paused = true)]
 async fn read_ahead_that_went_wrong_is_fetched_again_when_needed() {
-    let expected = Rig::new(Policy::Off)
-        .with_file(&GROUPS)
-        .await
-        .run(SCAN)
-        .await
-        .rows;
+    let expected = expected(SCAN).await;
     let byte = late_byte();
     for fault in FAULTS {
         for policy in policies() {

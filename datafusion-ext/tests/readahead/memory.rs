@@ -23,15 +23,6 @@ async fn paused_scan(rig: &Rig) -> Running {
     query
 }
 
-async fn expected_rows() -> Rows {
-    Rig::new(Policy::Off)
-        .with_file(&GROUPS)
-        .await
-        .run(SCAN)
-        .await
-        .rows
-}
-
 /// Takes every byte of the pool, as an operator might, and finishes `query` meanwhile.
 async fn finish_without_memory(query: Running, pool: &Arc<dyn MemoryPool>) -> Answer {
     let operator = MemoryConsumer::new("operator").register(pool);
@@ -41,7 +32,7 @@ async fn finish_without_memory(query: Running, pool: &Arc<dyn MemoryPool>) -> An
 
 #[tokio::test(start_paused = true)]
 async fn an_operator_gets_the_bytes_that_read_ahead_holds() {
-    let expected = expected_rows().await;
+    let expected = expected(SCAN).await;
     for policy in policies() {
         for pool in pools(LIMIT) {
             let rig = Rig::in_pool(Arc::clone(&pool), policy)
@@ -74,12 +65,12 @@ async fn so_does_an_operator_in_another_session() {
     };
     let (scanning, other) = (session().with_file(&GROUPS).await, session());
     let answer = finish_without_memory(paused_scan(&scanning).await, &other.pool()).await;
-    assert_eq!(answer.rows, expected_rows().await);
+    assert_eq!(answer.rows, expected(SCAN).await);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_full_pool_stops_read_ahead_but_not_the_scan() {
-    let expected = expected_rows().await;
+    let expected = expected(SCAN).await;
     for policy in policies() {
         for pool in pools(LIMIT) {
             let rig = Rig::in_pool(Arc::clone(&pool), policy)

@@ -10,21 +10,23 @@ use crate::support::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-async fn expected(sql: &str) -> Rows {
-    Rig::new(Policy::Off)
-        .with_file(&GROUPS)
-        .await
-        .run(sql)
-        .await
-        .rows
-}
-
 /// A scan of some 300 requests, 32 at a time.
 async fn many_requests(policy: Policy) -> Rig {
     let rig = Rig::new(policy).with("readahead.max_request_size", 100_000);
     rig.with("readahead.max_requests", 32)
         .with_file(&GROUPS)
         .await
+}
+
+async fn assert_recovers(rig: &Rig, policy: Policy) {
+    rig.store.clear_faults();
+    rig.store.reset();
+    rig.run(AGGREGATE).await;
+    assert!(
+        rig.store.stats().peak_in_flight >= 24,
+        "{policy}: {:?}",
+        rig.store.stats()
+    );
 }
 
 /// The most requests in flight during the last third of a log.
@@ -91,14 +93,7 @@ async fn errors_lower_concurrency_and_it_recovers() {
         );
         assert!(late_peak(&log) <= 12, "{policy}: {}", late_peak(&log));
 
-        rig.store.clear_faults();
-        rig.store.reset();
-        rig.run(AGGREGATE).await;
-        assert!(
-            rig.store.stats().peak_in_flight >= 24,
-            "{policy}: {:?}",
-            rig.store.stats()
-        );
+        assert_recovers(&rig, policy).await;
     }
 }
 
@@ -125,14 +120,7 @@ async fn slow_answers_lower_concurrency_and_it_recovers() {
             .unwrap();
         assert!(lowest <= usual * 2 / 3, "{policy}: {lowest} of {usual}");
 
-        rig.store.clear_faults();
-        rig.store.reset();
-        rig.run(AGGREGATE).await;
-        assert!(
-            rig.store.stats().peak_in_flight >= 24,
-            "{policy}: {:?}",
-            rig.store.stats()
-        );
+        assert_recovers(&rig, policy).await;
     }
 }
 

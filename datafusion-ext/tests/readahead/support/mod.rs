@@ -40,6 +40,12 @@ pub(crate) fn store_with(latency: Duration) -> SimStore {
     SimStore::new(Arc::new(InMemory::new()), Profile::Fixed(latency))
 }
 
+/// What `off` answers to `sql` on [`GROUPS`].
+pub(crate) async fn expected(sql: &str) -> Rows {
+    let rig = Rig::new(Policy::Off).with_file(&GROUPS).await;
+    rig.run(sql).await.rows
+}
+
 /// Lets every request that can end do so.
 pub(crate) async fn settle() {
     tokio::time::sleep(Duration::from_secs(30)).await;

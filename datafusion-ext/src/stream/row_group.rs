@@ -1,16 +1,11 @@
-//! Decodes some columns of a row group, batch by batch, as their pages arrive.
+//! Loads the pages of a row group for its readers, and frees those that all have passed.
 
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::parquet::arrow::ProjectionMask;
-use datafusion::parquet::arrow::arrow_reader::{
-    ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelectionPolicy,
-};
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use rangemap::RangeMap;
@@ -21,15 +16,12 @@ use super::pages::PageStore;
 use super::rows::Batches;
 use crate::scan::layout::Group;
 
-/// Past this many rows, a new reader that skips them beats decoding them.
-const MOST_ROWS_DISCARDED: usize = 32 << 10;
-
 /// The pages of one row group, shared by its readers.
 pub(super) struct RowGroup {
     pub(super) file: Arc<StreamedFile>,
     pub(super) batches: Batches,
-    group: Group,
-    store: PageStore,
+    pub(super) group: Group,
+    pub(super) store: PageStore,
     /// Each with the row that each of its readers has reached.
     columns: Vec<(Column, Vec<usize>)>,
     /// From a leaf to its position in `columns`.
@@ -38,12 +30,13 @@ pub(super) struct RowGroup {
     chunks: RangeMap<u64, usize>,
 }
 
+/// Some columns of a row group, and how far they are decoded.
 pub(super) struct Reader {
-    leaves: Vec<usize>,
+    pub(super) leaves: Vec<usize>,
     /// Positions in the row group's columns, and in each one's readers.
     columns: Vec<(usize, usize)>,
-    decoder: Option<ParquetRecordBatchReader>,
-    next_batch: usize,
+    pub(super) decoder: Option<ParquetRecordBatchReader>,
+    pub(super) next_batch: usize,
     /// Whether most batches are skipped, so that reading past a page would be waste.
     pub(super) is_sparse: bool,
 }
@@ -68,7 +61,7 @@ impl RowGroup {
         }
     }
 
-    fn schema(&self) -> &SchemaDescriptor {
+    pub(super) fn schema(&self) -> &SchemaDescriptor {
         self.file.metadata().file_metadata().schema_descr()
     }
 
@@ -128,7 +121,11 @@ impl RowGroup {
     }
 
     /// What `reader` must load next for `rows`, each with its column.
-    fn needs(&mut self, reader: &Reader, rows: &[Range<usize>]) -> Result<Vec<(Range<u64>, u64)>> {
+    pub(super) fn needs(
+        &mut self,
+        reader: &Reader,
+        rows: &[Range<usize>],
+    ) -> Result<Vec<(Range<u64>, u64)>> {
         let mut needs = vec![];
         for (position, _) in &reader.columns {
             let column = &mut self.columns[*position].0;
@@ -187,7 +184,7 @@ impl RowGroup {
     }
 
     /// Frees what no reader needs, now that `reader` needs nothing before `row`.
-    fn release_before(&mut self, reader: &Reader, row: usize) {
+    pub(super) fn release_before(&mut self, reader: &Reader, row: usize) {
         for &(position, which) in &reader.columns {
             let (column, readers) = &mut self.columns[position];
             readers[which] = row;
@@ -198,51 +195,11 @@ impl RowGroup {
         }
     }
 
-    /// Batch number `batch`, which is after any that `reader` has returned.
-    pub(super) async fn read(
+    pub(super) async fn load_and_check(
         &mut self,
         reader: &mut Reader,
-        batch: usize,
-    ) -> Result<Option<RecordBatch>> {
-        let Some(rows) = self.batches.rows_of(batch) else {
-            return Ok(None);
-        };
-        let skipped = self
-            .batches
-            .rows_of(reader.next_batch)
-            .map_or(0, |next| next.start)..rows.start;
-        if !skipped.is_empty()
-            && self.can_skip(reader)
-            && (skipped.len() > MOST_ROWS_DISCARDED || !self.needs(reader, &[skipped])?.is_empty())
-        {
-            (reader.decoder, reader.next_batch) = (None, batch);
-            self.release_before(reader, rows.start);
-        }
-        loop {
-            let (number, decoded) = (reader.next_batch, self.read_next(reader).await?);
-            if number == batch || decoded.is_none() {
-                return Ok(decoded);
-            }
-            tokio::task::consume_budget().await;
-        }
-    }
-
-    async fn read_next(&mut self, reader: &mut Reader) -> Result<Option<RecordBatch>> {
-        let batch = reader.next_batch;
-        let Some(rows) = self.batches.rows_of(batch) else {
-            return Ok(None);
-        };
-        self.load_and_check(reader, &rows).await?;
-        let decoded = match self.decode(&reader.leaves, &mut reader.decoder, batch) {
-            Ok(decoded) => decoded,
-            Err(_) => self.replay(reader, &rows).await?,
-        };
-        reader.next_batch += 1;
-        self.release_before(reader, rows.end.min(self.batches.rows) - 1);
-        Ok(decoded)
-    }
-
-    async fn load_and_check(&mut self, reader: &mut Reader, rows: &Range<usize>) -> Result<()> {
+        rows: &Range<usize>,
+    ) -> Result<()> {
         self.load(reader, std::slice::from_ref(rows)).await?;
         for (position, _) in &reader.columns {
             let column = &mut self.columns[*position].0;
@@ -252,55 +209,8 @@ impl RowGroup {
         Ok(())
     }
 
-    /// The next batch of `decoder`, which is built to start at `batch` if there is none.
-    fn decode(
-        &self,
-        leaves: &[usize],
-        decoder: &mut Option<ParquetRecordBatchReader>,
-        batch: usize,
-    ) -> Result<Option<RecordBatch>, String> {
-        let decode = || {
-            let decoder = match decoder {
-                Some(decoder) => decoder,
-                None => decoder.insert(
-                    self.build_decoder(leaves, batch)
-                        .map_err(|e| e.to_string())?,
-                ),
-            };
-            decoder
-                .next()
-                .transpose()
-                .map_err(|error| error.to_string())
-        };
-        // `parquet` trusts much of what a page says about itself.
-        catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err("a page is malformed".into()))
-    }
-
-    fn build_decoder(&self, leaves: &[usize], batch: usize) -> Result<ParquetRecordBatchReader> {
-        let metadata = self.file.plan.metadata.clone();
-        let builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(self.store.clone(), metadata)
-                .with_row_groups(vec![self.group.index])
-                .with_projection(ProjectionMask::leaves(
-                    self.schema(),
-                    leaves.iter().copied(),
-                ))
-                .with_batch_size(self.batches.size)
-                // A mask would decode pages that hold no selected row.
-                .with_row_selection_policy(RowSelectionPolicy::Selectors);
-        match self.batches.selection_from(batch) {
-            Some(selection) => builder.with_row_selection(selection).build(),
-            None => builder.build(),
-        }
-    }
-
-    /// A page may hold other rows than its index or header says. Stock doesn't
-    /// notice, so decode as it does, from whole chunks, before blaming the file.
-    async fn replay(
-        &mut self,
-        reader: &mut Reader,
-        rows: &Range<usize>,
-    ) -> Result<Option<RecordBatch>> {
+    /// Loads the reader's columns whole from now on.
+    pub(super) fn start_over(&mut self, reader: &Reader) {
         for (position, _) in &reader.columns {
             let column = &mut self.columns[*position].0;
             column.start_over(&self.store);
@@ -308,39 +218,5 @@ impl RowGroup {
                 .whole_because
                 .get_or_insert("a page was not where its index or header put it");
         }
-        self.load_and_check(reader, rows).await?;
-        let batch = reader.next_batch;
-        reader.decoder = None;
-        let result = (0..=batch).try_fold(None, |_, _| {
-            self.decode(&reader.leaves, &mut reader.decoder, 0)
-        });
-        result.map_err(|cause| self.blame(reader, cause))
-    }
-
-    /// The error for the first column that fails when it is decoded alone.
-    pub(super) fn blame(&self, reader: &Reader, cause: impl Display) -> ParquetError {
-        let root = |leaf: &usize| self.schema().get_column_root_idx(*leaf);
-        for leaves in reader.leaves.chunk_by(|a, b| root(a) == root(b)) {
-            let mut decoder = None;
-            let rows = (0..=reader.next_batch).try_fold(0, |rows, _| {
-                let batch = self.decode(leaves, &mut decoder, 0)?;
-                Ok::<_, String>(rows + batch.map_or(0, |batch| batch.num_rows()))
-            });
-            let expected = self.batches.selected_before(reader.next_batch + 1);
-            match rows {
-                Ok(rows) if rows == expected => {}
-                Ok(rows) => {
-                    return self.corrupt(leaves, format!("it has {rows} rows, not {expected}"));
-                }
-                Err(cause) => return self.corrupt(leaves, cause),
-            }
-        }
-        self.corrupt(&reader.leaves, cause)
-    }
-}
-
-impl Reader {
-    pub(super) fn leaves(&self) -> &[usize] {
-        &self.leaves
     }
 }

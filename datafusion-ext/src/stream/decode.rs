@@ -1,0 +1,143 @@
+//! Decodes a reader's columns batch by batch, and finds the one to blame if that fails.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::parquet::arrow::ProjectionMask;
+use datafusion::parquet::arrow::arrow_reader::{
+    ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelectionPolicy,
+};
+use datafusion::parquet::errors::{ParquetError, Result};
+
+use super::row_group::{Reader, RowGroup};
+
+/// Past this many rows, a new reader that skips them beats decoding them.
+const MOST_ROWS_DISCARDED: usize = 32 << 10;
+
+impl RowGroup {
+    /// Batch number `batch`, which is after any that `reader` has returned.
+    pub(super) async fn read(
+        &mut self,
+        reader: &mut Reader,
+        batch: usize,
+    ) -> Result<Option<RecordBatch>> {
+        let Some(rows) = self.batches.rows_of(batch) else {
+            return Ok(None);
+        };
+        let skipped = self
+            .batches
+            .rows_of(reader.next_batch)
+            .map_or(0, |next| next.start)..rows.start;
+        if !skipped.is_empty()
+            && self.can_skip(reader)
+            && (skipped.len() > MOST_ROWS_DISCARDED || !self.needs(reader, &[skipped])?.is_empty())
+        {
+            (reader.decoder, reader.next_batch) = (None, batch);
+            self.release_before(reader, rows.start);
+        }
+        loop {
+            let (number, decoded) = (reader.next_batch, self.read_next(reader).await?);
+            if number == batch || decoded.is_none() {
+                return Ok(decoded);
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    async fn read_next(&mut self, reader: &mut Reader) -> Result<Option<RecordBatch>> {
+        let batch = reader.next_batch;
+        let Some(rows) = self.batches.rows_of(batch) else {
+            return Ok(None);
+        };
+        self.load_and_check(reader, &rows).await?;
+        let decoded = match self.decode(&reader.leaves, &mut reader.decoder, batch) {
+            Ok(decoded) => decoded,
+            Err(_) => self.replay(reader, &rows).await?,
+        };
+        reader.next_batch += 1;
+        self.release_before(reader, rows.end.min(self.batches.rows) - 1);
+        Ok(decoded)
+    }
+
+    /// The next batch of `decoder`, which is built to start at `batch` if there is none.
+    fn decode(
+        &self,
+        leaves: &[usize],
+        decoder: &mut Option<ParquetRecordBatchReader>,
+        batch: usize,
+    ) -> Result<Option<RecordBatch>, String> {
+        let decode = || {
+            let decoder = match decoder {
+                Some(decoder) => decoder,
+                None => decoder.insert(
+                    self.build_decoder(leaves, batch)
+                        .map_err(|e| e.to_string())?,
+                ),
+            };
+            decoder
+                .next()
+                .transpose()
+                .map_err(|error| error.to_string())
+        };
+        // `parquet` trusts much of what a page says about itself.
+        catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err("a page is malformed".into()))
+    }
+
+    fn build_decoder(&self, leaves: &[usize], batch: usize) -> Result<ParquetRecordBatchReader> {
+        let metadata = self.file.plan.metadata.clone();
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.store.clone(), metadata)
+                .with_row_groups(vec![self.group.index])
+                .with_projection(ProjectionMask::leaves(
+                    self.schema(),
+                    leaves.iter().copied(),
+                ))
+                .with_batch_size(self.batches.size)
+                // A mask would decode pages that hold no selected row.
+                .with_row_selection_policy(RowSelectionPolicy::Selectors);
+        match self.batches.selection_from(batch) {
+            Some(selection) => builder.with_row_selection(selection).build(),
+            None => builder.build(),
+        }
+    }
+
+    /// A page may hold other rows than its index or header says. Stock doesn't
+    /// notice, so decode as it does, from whole chunks, before blaming the file.
+    async fn replay(
+        &mut self,
+        reader: &mut Reader,
+        rows: &Range<usize>,
+    ) -> Result<Option<RecordBatch>> {
+        self.start_over(reader);
+        self.load_and_check(reader, rows).await?;
+        let batch = reader.next_batch;
+        reader.decoder = None;
+        let result = (0..=batch).try_fold(None, |_, _| {
+            self.decode(&reader.leaves, &mut reader.decoder, 0)
+        });
+        result.map_err(|cause| self.blame(reader, cause))
+    }
+
+    /// The error for the first column that fails when it is decoded alone.
+    fn blame(&self, reader: &Reader, cause: impl Display) -> ParquetError {
+        let root = |leaf: &usize| self.schema().get_column_root_idx(*leaf);
+        for leaves in reader.leaves.chunk_by(|a, b| root(a) == root(b)) {
+            let mut decoder = None;
+            let rows = (0..=reader.next_batch).try_fold(0, |rows, _| {
+                let batch = self.decode(leaves, &mut decoder, 0)?;
+                Ok::<_, String>(rows + batch.map_or(0, |batch| batch.num_rows()))
+            });
+            let expected = self.batches.selected_before(reader.next_batch + 1);
+            match rows {
+                Ok(rows) if rows == expected => {}
+                Ok(rows) => {
+                    return self.corrupt(leaves, format!("it has {rows} rows, not {expected}"));
+                }
+                Err(cause) => return self.corrupt(leaves, cause),
+            }
+        }
+        self.corrupt(&reader.leaves, cause)
+    }
+}
