@@ -83,9 +83,14 @@ impl Scan {
         is_active: bool,
     ) -> bool {
         let bytes = range.end - range.start;
-        // Scans that wait for a join's build side must leave room for that side.
-        let max_memory = self.settings.max_memory / if is_active { 1 } else { 2 };
         let wanted = self.account.staged() + bytes;
+        // Scans that wait for a join's build side must leave room for that side,
+        // and the large ones among them for the small.
+        let max_memory = match self.settings.max_memory {
+            all if is_active => all,
+            all if wanted <= SMALL_REQUEST => all / 4 * 3,
+            all => all / 2,
+        };
         if wanted > limit {
             if (self.share() + 1..=self.settings.budget).contains(&wanted) {
                 self.account.record_shortage(self.settings.max_memory);

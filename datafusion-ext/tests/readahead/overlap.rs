@@ -90,6 +90,24 @@ async fn the_probe_side_gets_its_first_window_during_the_build() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_small_table_is_fetched_early_although_large_ones_wait_too() {
+    let rig = Rig::new(Policy::Adaptive)
+        .with("readahead.max_memory", 8 * MB)
+        .with("readahead.max_request_size", 50_000);
+    let rig = rig.with_file(&GROUPS).await;
+    let rig = rig.with_table("small", &Layout::small(20).files(1)).await;
+    let _large = (rig.start(SCAN).await, rig.start(SCAN).await);
+    settle().await;
+    assert!(bytes_requested(&rig.store.requests()) >= 4 * MB - 50_000);
+
+    let small = rig.start("SELECT * FROM small").await;
+    settle().await;
+    rig.store.reset();
+    assert_eq!(small.finish().await.unwrap().rows.0.len(), 200);
+    assert_eq!(rig.store.stats().gets, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_filter_of_a_join_still_prunes_the_probe_side() {
     let (off, stock_log) = join(Policy::Off, 2000).await;
     assert!(bytes_requested(&stock_log) < 4 * MB);
