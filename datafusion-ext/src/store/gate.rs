@@ -47,8 +47,11 @@ struct State {
     max: usize,
     /// At most `max`; lower while the store shows pressure.
     limit: usize,
+    /// The most permits that read-ahead may hold, whatever the limit.
+    max_ahead: usize,
     running: usize,
     running_urgent: usize,
+    running_ahead: usize,
     /// Indexed by urgency.
     lines: [Line<Waiter>; 2],
     last_cut: Option<Instant>,
@@ -71,6 +74,7 @@ impl State {
                 || (self.running_urgent == 0 && self.running + gets <= self.max)
         } else {
             self.running + gets <= self.limit - self.limit.div_ceil(4)
+                && self.running_ahead < self.max_ahead
         }
     }
 
@@ -89,6 +93,7 @@ impl State {
         }
         self.running += gets;
         self.running_urgent += usize::from(urgent);
+        self.running_ahead += usize::from(!urgent);
         let grant = self.lines[line].pop()?.grant;
         Some((Waiter { gets, grant }, urgent))
     }
@@ -100,10 +105,11 @@ impl State {
 }
 
 impl Gate {
-    pub(super) fn new(max: usize) -> Self {
+    pub(super) fn new(max: usize, max_ahead: usize) -> Self {
         Self(Mutex::new(State {
             max,
             limit: max,
+            max_ahead,
             ..State::default()
         }))
     }
@@ -197,6 +203,7 @@ impl Drop for Permit {
         let mut state = self.gate.0.lock();
         state.running -= self.gets;
         state.running_urgent -= usize::from(self.urgent);
+        state.running_ahead -= usize::from(!self.urgent);
         drop(state);
         self.gate.admit_waiters();
     }
@@ -217,15 +224,24 @@ mod tests {
     #[test]
     fn read_ahead_leaves_permits_for_decoders() {
         for (max, ahead) in [(1, 0), (2, 1), (8, 6)] {
-            let gate = Arc::new(Gate::new(max));
+            let gate = Arc::new(Gate::new(max, usize::MAX));
             let held = fill(&gate, false);
             assert_eq!((held.len(), fill(&gate, true).len()), (ahead, max - ahead));
         }
     }
 
+    #[test]
+    fn a_cap_on_read_ahead_does_not_hold_back_decoders() {
+        let gate = Arc::new(Gate::new(16, 3));
+        for _ in 0..2 {
+            let held = fill(&gate, false);
+            assert_eq!((held.len(), fill(&gate, true).len()), (3, 13));
+        }
+    }
+
     #[tokio::test]
     async fn a_waiter_that_becomes_urgent_passes() {
-        let gate = Arc::new(Gate::new(4));
+        let gate = Arc::new(Gate::new(4, usize::MAX));
         let _held = fill(&gate, false);
         let urgency = Urgency::new(false);
         let client = Client::default();
@@ -237,7 +253,7 @@ mod tests {
 
     #[test]
     fn errors_in_a_crowd_lower_the_limit_until_successes_restore_it() {
-        let gate = Arc::new(Gate::new(16));
+        let gate = Arc::new(Gate::new(16, usize::MAX));
         let mut held = fill(&gate, true);
         assert!(held.pop().unwrap().failed(1));
         drop(held);
@@ -250,7 +266,7 @@ mod tests {
 
     #[test]
     fn a_lone_error_is_not_pressure() {
-        let gate = Arc::new(Gate::new(16));
+        let gate = Arc::new(Gate::new(16, usize::MAX));
         let lone = fill(&gate, true).swap_remove(0);
         assert!(!lone.failed(1));
         assert_eq!(fill(&gate, true).len(), 16);

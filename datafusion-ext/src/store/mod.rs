@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::common::utils::get_available_parallelism;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -24,9 +25,15 @@ impl Stores {
     pub(crate) fn get(&self, url: &ObjectStoreUrl, max_requests: usize) -> Arc<Store> {
         let store = Arc::clone(self.0.lock().entry(url.clone()).or_insert_with(|| {
             let is_local = is_local(url);
+            // Each read of a file takes a thread, and the allocator keeps a heap for each thread.
+            let max_ahead = if is_local {
+                2 * get_available_parallelism()
+            } else {
+                usize::MAX
+            };
             Arc::new(Store {
                 is_local,
-                gate: Arc::new(Gate::new(max_requests)),
+                gate: Arc::new(Gate::new(max_requests, max_ahead)),
                 model: Mutex::new(Model::new(is_local)),
             })
         }));

@@ -12,6 +12,9 @@ const PEAK_LIFE: Duration = Duration::from_secs(10);
 const REQUESTS_PER_HEDGE: usize = 20;
 /// Bytes per second at which even a local read copies.
 const MEMORY_BANDWIDTH: f64 = 1e9;
+/// The same into memory that was never touched, on a slow virtual machine. A file that
+/// is read this fast may well be cached, and then its time is the CPU's.
+const FRESH_MEMORY_BANDWIDTH: f64 = 200e6;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Estimate {
@@ -86,20 +89,24 @@ pub(crate) struct Model {
     hedge_credit: usize,
     /// When the peak bandwidth was seen.
     peak_at: Option<Instant>,
+    /// Bytes per second at which a request's time is put down to copying.
+    copy_bandwidth: f64,
 }
 
 impl Model {
     pub(super) fn new(is_local: bool) -> Self {
+        let (estimate, copy_bandwidth) = if is_local {
+            (Estimate::LOCAL, FRESH_MEMORY_BANDWIDTH)
+        } else {
+            (Estimate::REMOTE, MEMORY_BANDWIDTH)
+        };
         Self {
             samples: VecDeque::new(),
             recorded: 0,
-            estimate: if is_local {
-                Estimate::LOCAL
-            } else {
-                Estimate::REMOTE
-            },
+            estimate,
             hedge_credit: 0,
             peak_at: None,
+            copy_bandwidth,
         }
     }
 
@@ -169,7 +176,7 @@ impl Model {
         // A store that is quick to answer may yet be slow to send.
         let has_bulk = by_size.iter().any(Sample::is_bulk);
         let telling = by_size.iter().filter(|s| s.is_bulk() || !has_bulk);
-        let delays = telling.map(|s| s.seconds - s.bytes / MEMORY_BANDWIDTH);
+        let delays = telling.map(|s| s.seconds - s.bytes / self.copy_bandwidth);
         self.estimate.best_latency = Duration::from_secs_f64(quantile(delays, 0.1).max(0.0));
     }
 
@@ -246,11 +253,20 @@ mod tests {
 
     #[test]
     fn a_slow_mount_stops_counting_as_local() {
+        for (latency, bandwidth) in [(0.02, 1e9), (0.0001, 100e6)] {
+            let mut model = Model::new(true);
+            feed(&mut model, 8, Instant::now(), 0.0001, 2e9);
+            assert!(model.estimate.best_latency < MS);
+            feed(&mut model, 64, Instant::now(), latency, bandwidth);
+            assert!(model.estimate.best_latency > 4 * MS);
+        }
+    }
+
+    #[test]
+    fn a_slow_cpu_does_not_pass_for_a_slow_disk() {
         let mut model = Model::new(true);
-        feed(&mut model, 8, Instant::now(), 0.0001, 2e9);
+        feed(&mut model, 64, Instant::now(), 0.0001, 300e6);
         assert!(model.estimate.best_latency < MS);
-        feed(&mut model, 64, Instant::now(), 0.02, 1e9);
-        assert!(model.estimate.best_latency > 19 * MS);
     }
 
     #[test]
