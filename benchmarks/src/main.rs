@@ -101,6 +101,7 @@ enum Command {
 }
 
 fn main() -> Result<()> {
+    readahead_allocator::keep_freed_memory();
     let Cli { command, folders } = Cli::parse();
     let data = DataDir::new(&folders.data_dir)?;
     let results = folders.results_dir.join(&folders.results_name);

@@ -14,8 +14,13 @@ use datafusion_readahead::{ReadAhead, ReadAheadExt, guard_memory_pool};
 use object_store::ObjectStore;
 use url::Url;
 
+fn main() -> ExitCode {
+    readahead_allocator::keep_freed_memory();
+    run()
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run() -> ExitCode {
     datafusion_cli::shell::main(|ctx| {
         let state = SessionStateBuilder::new_from_existing(ctx.state())
             .with_read_ahead(read_ahead_from_env()?)

@@ -44,8 +44,13 @@ impl Options {
     }
 }
 
+fn main() -> Result<()> {
+    readahead_allocator::keep_freed_memory();
+    run()
+}
+
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn run() -> Result<()> {
     let options = Options::parse();
     if options.worker {
         cluster::serve(&options).await
