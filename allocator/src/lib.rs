@@ -1,59 +1,8 @@
-//! Tunes mimalloc for a program that waits on an object store.
-#![expect(unsafe_code, reason = "mimalloc's options have no safe binding")]
+//! mimalloc 2, fitted to programs that pass large buffers between threads and wait on a store.
+#![expect(unsafe_code, reason = "an allocator has no safe interface")]
 
-use std::ffi::c_long;
+mod purge;
+mod reclaim;
 
-use libmimalloc_sys::{mi_option_set_default, mi_option_t};
-
-/// `mi_option_purge_delay`, which the binding does not name.
-const PURGE_DELAY: mi_option_t = 15;
-
-/// mimalloc keeps whole segments ten times as long, so large buffers last a second.
-const PURGE_DELAY_MS: c_long = 100;
-
-/// Keeps freed memory for longer than a round trip, unless `MIMALLOC_PURGE_DELAY` is set.
-///
-/// With the default of 10 ms, buffers go back to the kernel while a scan waits,
-/// and the next reply faults them in again. Call this before any thread starts.
-pub fn keep_freed_memory() {
-    // SAFETY: stores an integer in mimalloc's option table, which no other thread reads yet.
-    unsafe { mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::ffi::{CStr, c_char, c_void};
-    use std::ptr;
-    use std::sync::Mutex;
-
-    use libmimalloc_sys::mi_register_output;
-
-    use super::*;
-
-    static OUTPUT: Mutex<String> = Mutex::new(String::new());
-
-    unsafe extern "C" {
-        fn mi_options_print();
-    }
-
-    unsafe extern "C" fn record(text: *const c_char, _: *mut c_void) {
-        // SAFETY: mimalloc passes a C string.
-        let text = unsafe { CStr::from_ptr(text) };
-        OUTPUT.lock().unwrap().push_str(&text.to_string_lossy());
-    }
-
-    /// An option's number can change with mimalloc's version; its name doesn't.
-    #[test]
-    fn the_option_that_is_set_is_the_purge_delay() {
-        let expected = std::env::var("MIMALLOC_PURGE_DELAY").unwrap_or("100".to_owned());
-        keep_freed_memory();
-        // SAFETY: `record` ignores its argument, and nothing else in this process uses mimalloc.
-        unsafe {
-            mi_register_output(Some(record), ptr::null_mut());
-            mi_options_print();
-        }
-        let output = OUTPUT.lock().unwrap();
-        let line = format!("'purge_delay': {expected} ");
-        assert!(output.contains(&line), "{output}");
-    }
-}
+pub use purge::keep_freed_memory;
+pub use reclaim::MiMalloc;

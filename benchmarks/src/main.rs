@@ -30,7 +30,7 @@ use suites::Suite;
 
 /// As in the shell, so that times and memory are comparable.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: readahead_allocator::MiMalloc = readahead_allocator::MiMalloc;
 
 /// Benchmarks of Parquet read-ahead. DATAFUSION_* variables apply to every session.
 #[derive(Parser)]

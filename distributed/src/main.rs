@@ -14,7 +14,7 @@ use readahead_sim::{Profile, SimStore};
 use url::Url;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: readahead_allocator::MiMalloc = readahead_allocator::MiMalloc;
 
 /// Checks and times read-ahead on a cluster. The AWS_* variables give the endpoint.
 #[derive(Parser)]
