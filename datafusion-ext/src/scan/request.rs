@@ -194,7 +194,7 @@ impl Source {
         let (store, bytes, sent) = (&self.io.store, length_of(ranges), Instant::now());
         sleep(store.estimate().time_for(bytes) * 2).await;
         while !store.model.lock().try_hedge(bytes, sent, Instant::now()) {
-            sleep((sent.elapsed() / 4).max(Duration::from_millis(1))).await;
+            sleep((sent.elapsed() / 8).max(Duration::from_millis(1))).await;
         }
         let _permit = self.io.acquire(1, urgency).await;
         self.io.metrics.hedges.add(1);

@@ -135,7 +135,7 @@ impl Model {
             return false;
         }
         let recent = self.samples.iter().rev().take(REFIT_EVERY);
-        let is_congested = self.recorded > REFIT_EVERY && self.slowdown(recent) > 4.0;
+        let is_congested = self.recorded > REFIT_EVERY && self.slowdown(recent, 0.5) > 4.0;
         self.refit();
         is_congested
     }
@@ -180,11 +180,11 @@ impl Model {
         self.estimate.best_latency = Duration::from_secs_f64(quantile(delays, 0.1).max(0.0));
     }
 
-    /// How many times longer than estimated the median of `samples` took.
-    fn slowdown<'a>(&self, samples: impl Iterator<Item = &'a Sample>) -> f64 {
+    /// How many times longer than estimated the quantile `q` of `samples` took.
+    fn slowdown<'a>(&self, samples: impl Iterator<Item = &'a Sample>, q: f64) -> f64 {
         quantile(
             samples.map(|s| s.seconds / self.estimate.seconds_for(s.bytes)),
-            0.5,
+            q,
         )
     }
 
@@ -202,8 +202,9 @@ impl Model {
         if self.hedge_credit < REQUESTS_PER_HEDGE || peers().count() < 3 {
             return false;
         }
-        let patience = self.estimate.seconds_for(1.5 * bytes as f64) + 2.0 * self.estimate.latency;
-        let is_straggler = (now - sent).as_secs_f64() > patience * self.slowdown(peers());
+        // The upper quartile, so that a store whose times scatter gets more patience.
+        let usual = self.estimate.seconds_for(bytes as f64) * self.slowdown(peers(), 0.75);
+        let is_straggler = (now - sent).as_secs_f64() > 2.0 * usual;
         if is_straggler {
             self.hedge_credit -= REQUESTS_PER_HEDGE;
         }
@@ -293,6 +294,20 @@ mod tests {
         assert!(!model.try_hedge(1_000_000, sent, sent + 100 * MS));
         let hedges = (0..10).filter(|_| model.try_hedge(1_000_000, sent, sent + 300 * MS));
         assert_eq!(hedges.count(), 2);
+    }
+
+    #[test]
+    fn waits_longer_for_a_store_whose_times_scatter() {
+        let hedges_after = |latencies: [f64; 3], waited: Duration| {
+            let (mut model, sent) = (Model::new(false), Instant::now());
+            for latency in latencies {
+                feed(&mut model, 16, sent, latency, 90e6);
+            }
+            model.try_hedge(1_000_000, sent, sent + waited)
+        };
+        assert!(hedges_after([0.05, 0.05, 0.05], 140 * MS));
+        assert!(!hedges_after([0.03, 0.05, 0.1], 140 * MS));
+        assert!(hedges_after([0.03, 0.05, 0.1], 300 * MS));
     }
 
     #[test]
