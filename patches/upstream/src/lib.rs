@@ -28,7 +28,9 @@ pub fn build_shim(name: &str, root: &str) {
     or_stop(name, || {
         let release = Release::pinned(name)?;
         let source = release.unpack(&out_dir()?)?;
-        let patches = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(release.patches);
+        // Relative to the shim, where cargo runs its build script. An absolute path would
+        // outlive a move of the checkout, or lead to another one on the same target folder.
+        let patches = Path::new("../..").join(release.patches);
         println!("cargo::rerun-if-changed={}", patches.display());
         patch::apply_all(&patches, release.folder, &source)?;
         let root = source.join(root);

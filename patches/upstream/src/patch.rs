@@ -1,19 +1,25 @@
 //! Applies `git format-patch` files to one unpacked crate.
 
 use std::fs;
-use std::path::Path;
+use std::path::{self, Path};
 
 use crate::Result;
 
 /// Applies, in name order, the parts of each patch in `patches` that touch `folder`.
 pub(crate) fn apply_all(patches: &Path, folder: &str, source: &Path) -> Result<()> {
-    let mut files = fs::read_dir(patches)?
+    let unreadable = |path: &Path, error| {
+        let path = path::absolute(path).unwrap_or_else(|_| path.into());
+        format!("cannot read {}: {error}", path.display())
+    };
+    let mut files = fs::read_dir(patches)
+        .map_err(|error| unreadable(patches, error))?
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<Vec<_>>>()?;
     files.retain(|file| file.extension().is_some_and(|kind| kind == "patch"));
     files.sort();
     for file in files {
-        apply(&fs::read_to_string(&file)?, folder, source)
+        let patch = fs::read_to_string(&file).map_err(|error| unreadable(&file, error))?;
+        apply(&patch, folder, source)
             .map_err(|error| format!("{} does not apply: {error}", file.display()))?;
     }
     Ok(())
@@ -92,6 +98,15 @@ new file mode 100644
         result.unwrap();
         let read = |name| fs::read_to_string(dir.path().join(name)).unwrap();
         assert_eq!([read("a.rs"), read("sub/b.rs")], ["new\n", "added\n"]);
+    }
+
+    #[test]
+    fn a_missing_folder_of_patches_is_named() {
+        let dir = tempfile::tempdir().unwrap();
+        let missing = dir.path().join("series");
+        let error = apply_all(&missing, "ours", dir.path()).unwrap_err();
+        let expected = format!("cannot read {}", missing.display());
+        assert!(error.to_string().starts_with(&expected), "{error}");
     }
 
     #[test]
