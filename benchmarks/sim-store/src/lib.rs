@@ -5,9 +5,15 @@
 //! `tokio::time`, so tests can run on a paused clock.
 
 mod call;
+mod get;
+mod index;
 mod link;
+mod listing;
 mod log;
 mod profile;
+mod quirk;
+mod retry;
+mod server;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -15,4 +21,5 @@ mod tests;
 pub use call::Fault;
 pub use log::{Kind, Outcome, Request, Stats};
 pub use profile::{ParseProfileError, Profile};
+pub use quirk::Quirk;
 pub use store::SimStore;

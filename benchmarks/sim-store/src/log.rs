@@ -47,6 +47,8 @@ pub struct Stats {
     pub gets: usize,
     pub heads: usize,
     pub lists: usize,
+    /// Those of the above that were turned away because too many were in flight.
+    pub refused: usize,
     /// Requests running now, including any from before the reset.
     pub in_flight: usize,
     pub peak_in_flight: usize,
@@ -101,6 +103,7 @@ impl Log {
     /// Logs a request that was turned away, and so was never in flight.
     pub(crate) fn refuse(&mut self, kind: Kind, path: &Path, range: Range<u64>) {
         let ticket = self.append(kind, path, range);
+        self.stats.refused += 1;
         self.end(ticket, Outcome::Failed, 0);
     }
 

@@ -7,25 +7,28 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::stream::BoxStream;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload,
-    OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult, RenameOptions, Result, coalesce_ranges,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, OBJECT_STORE_COALESCE_DEFAULT,
+    ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload,
+    PutResult, RenameOptions, Result, coalesce_ranges,
 };
 
-use crate::call::{Fault, Server};
-use crate::log::{Kind, Request, Stats};
-use crate::profile::{Latencies, Profile};
-
-const KEYS_PER_LIST: usize = 1000;
+use crate::call::Fault;
+use crate::get::Get;
+use crate::index::Index;
+use crate::listing;
+use crate::log::{Kind, Outcome, Request, Stats};
+use crate::profile::Profile;
+use crate::quirk::Quirk;
+use crate::retry::{Failure, Retries};
+use crate::server::Server;
 
 /// Delays and logs the reads of another store. Writes pass straight through.
 pub struct SimStore {
     inner: Arc<dyn ObjectStore>,
-    profile: Profile,
+    index: Option<Index>,
     server: Arc<Server>,
 }
 
@@ -33,14 +36,14 @@ impl SimStore {
     pub fn new(inner: Arc<dyn ObjectStore>, profile: Profile) -> Self {
         Self {
             inner,
-            profile,
+            index: None,
             server: Arc::new(Server::new(profile)),
         }
     }
 
-    /// Seeds the random latencies. The default is 0.
+    /// Seeds the random latencies, mirrors and back-offs. The default is 0.
     pub fn with_seed(self, seed: u64) -> Self {
-        self.server.state.lock().latencies = Latencies::new(self.profile, seed);
+        self.server.seed(seed);
         self
     }
 
@@ -62,10 +65,56 @@ impl SimStore {
         self
     }
 
+    /// As [`Self::with_timeout`], but the client then does what object_store's does: it backs
+    /// off and asks again, and resumes a body where it broke off if the ETag is still the same.
+    /// It gives up after 10 retries or 3 minutes. object_store's own timeout is 30 s.
+    pub fn with_retried_timeout(self, timeout: Duration) -> Self {
+        self.server.state.lock().retries_timeouts = true;
+        self.with_timeout(timeout)
+    }
+
     /// Refuses a request at once while `limit` others are in flight.
     pub fn with_max_concurrent(self, limit: usize) -> Self {
-        self.server.state.lock().max_concurrent = limit;
+        self.server.state.lock().crowd = Some((limit, Failure::Crowded));
         self
+    }
+
+    /// Answers 403 while `limit` others are in flight: `PermissionDenied`, after a round trip.
+    pub fn with_forbidden_beyond(self, limit: usize) -> Self {
+        self.server.state.lock().crowd = Some((limit, Failure::Forbidden));
+        self
+    }
+
+    /// Answers 503 while `limit` others are in flight. The client backs off and retries as
+    /// object_store's does, so its caller sees only a slower answer, until 10 retries have failed.
+    pub fn with_throttle(self, limit: usize) -> Self {
+        self.server.state.lock().crowd = Some((limit, Failure::Unavailable));
+        self
+    }
+
+    /// Yields what has arrived of a body every 50 ms. Otherwise all of it comes with its last byte.
+    pub fn with_chunked_bodies(self) -> Self {
+        self.server.state.lock().chunks_bodies = true;
+        self
+    }
+
+    /// Adds a quirk to those that the store has.
+    pub fn with_quirk(self, quirk: Quirk) -> Self {
+        self.server.state.lock().quirks.push(quirk);
+        self
+    }
+
+    /// Adds `time` to a full page of a listing, and its share of that to a shorter one.
+    pub fn with_listing_time(self, time: Duration) -> Self {
+        self.server.state.lock().listing_time = time;
+        self
+    }
+
+    /// Lists from a copy of the present keys, in CPU time that follows what a listing returns.
+    /// Listings don't show later writes.
+    pub async fn with_frozen_listing(mut self) -> Result<Self> {
+        self.index = Some(Index::of(self.inner.as_ref()).await?);
+        Ok(self)
     }
 
     /// Asks `faults`, once for each request from now on, what should go wrong with it.
@@ -99,112 +148,52 @@ impl SimStore {
         else {
             return Ok(Vec::new());
         };
-        let mut call = self.server.send(Kind::Get, path, span)?;
-        call.response(
-            ranges
-                .iter()
-                .map(|range| range.end.saturating_sub(range.start))
-                .sum(),
-        )
-        .await?;
-        let mut parts = self.inner.get_ranges(path, ranges).await;
-        if let Ok([.., last]) = parts.as_deref_mut() {
-            last.truncate(last.len().saturating_sub(call.missing_bytes()));
-        }
-        call.finish(parts).await
-    }
-
-    fn paged(
-        &self,
-        prefix: Option<&Path>,
-        objects: BoxStream<'static, Result<ObjectMeta>>,
-    ) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (server, profile) = (Arc::clone(&self.server), self.profile);
-        let prefix = prefix.cloned().unwrap_or_default();
-        let pages = stream::once(objects.try_collect::<Vec<_>>()).map_ok(|objects| {
-            let mut pages: Vec<_> = objects.chunks(KEYS_PER_LIST).map(<[_]>::to_vec).collect();
-            if pages.is_empty() {
-                pages.push(Vec::new());
+        let length = ranges
+            .iter()
+            .map(|range| range.end.saturating_sub(range.start))
+            .sum();
+        let attempt = || async {
+            let mut call = self.server.send(Kind::Get, path, span.clone()).await?;
+            call.response(length).await?;
+            let mut parts = self.inner.get_ranges(path, ranges).await;
+            let mut arrival = Ok(());
+            if let Ok([.., last]) = parts.as_deref_mut() {
+                last.truncate(last.len().saturating_sub(call.missing_bytes()));
+                arrival = call.last_byte().await;
             }
-            stream::iter(pages).map(Result::<_>::Ok)
-        });
-        pages
-            .try_flatten()
-            .and_then(move |page| {
-                let (server, prefix) = (Arc::clone(&server), prefix.clone());
-                async move {
-                    list_page(&server, &prefix).await?;
-                    Ok(stream::iter(page).map(move |meta| Ok(as_shown(profile, meta))))
-                }
-            })
-            .try_flatten()
-            .boxed()
-    }
-}
-
-async fn list_page(server: &Arc<Server>, prefix: &Path) -> Result<()> {
-    let mut call = server.send(Kind::List, prefix, 0..0)?;
-    call.response(0).await?;
-    call.finish(Ok(())).await
-}
-
-/// A reader that pins a version can't use `get_ranges`, which is all that `upstream` models.
-fn as_shown(profile: Profile, meta: ObjectMeta) -> ObjectMeta {
-    match profile {
-        Profile::Upstream => ObjectMeta {
-            e_tag: None,
-            version: None,
-            ..meta
-        },
-        _ => meta,
+            let is_done = parts.is_ok() && arrival.is_ok();
+            call.end(if is_done {
+                Outcome::Done
+            } else {
+                Outcome::Failed
+            });
+            arrival.map(|()| parts)
+        };
+        let mut retries = Retries::new();
+        loop {
+            match attempt().await {
+                Ok(parts) => return parts,
+                Err(failure) => retries.back_off(&self.server, failure, path).await?,
+            }
+        }
     }
 }
 
 #[async_trait]
 impl ObjectStore for SimStore {
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        let (kind, asked) = match &options.range {
-            _ if options.head => (Kind::Head, 0..0),
-            Some(GetRange::Bounded(range)) => (Kind::Get, range.clone()),
-            _ => (Kind::Get, 0..0),
+        let get = Get {
+            inner: Arc::clone(&self.inner),
+            server: Arc::clone(&self.server),
+            path: location.clone(),
+            options,
+            retries: Retries::new(),
         };
-        let mut call = self.server.send(kind, location, asked)?;
-        let found = match self.inner.get_opts(location, options).await {
-            Ok(found) => found,
-            Err(error) => {
-                call.response(0).await?;
-                return call.finish(Err(error)).await;
-            }
-        };
-        let meta = as_shown(self.profile, found.meta.clone());
-        if kind == Kind::Head {
-            call.response(0).await?;
-            return call.finish(Ok(GetResult { meta, ..found })).await;
-        }
-
-        let range = found.range.clone();
-        call.resolve_range(range.clone());
-        call.response(range.end - range.start).await?;
-        Ok(GetResult {
-            meta,
-            range,
-            attributes: found.attributes.clone(),
-            extensions: found.extensions.clone(),
-            // One chunk, so that collecting the body copies nothing.
-            payload: GetResultPayload::Stream(Box::pin(
-                stream::once(async move {
-                    let body = found.bytes().await;
-                    let body =
-                        body.map(|b| b.slice(..b.len().saturating_sub(call.missing_bytes())));
-                    call.finish(body).await
-                })
-                .fuse(),
-            )),
-        })
+        get.run().await
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        if self.profile == Profile::Upstream {
+        if self.server.profile == Profile::Upstream {
             return self.get_ranges_as_one(location, ranges).await;
         }
         let get = |range| self.get_range(location, range);
@@ -212,7 +201,11 @@ impl ObjectStore for SimStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.paged(prefix, self.inner.list(prefix))
+        let objects = match &self.index {
+            Some(index) => index.list(prefix, None),
+            None => self.inner.list(prefix),
+        };
+        listing::paged(&self.server, prefix, objects)
     }
 
     fn list_with_offset(
@@ -220,21 +213,19 @@ impl ObjectStore for SimStore {
         prefix: Option<&Path>,
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.paged(prefix, self.inner.list_with_offset(prefix, offset))
+        let objects = match &self.index {
+            Some(index) => index.list(prefix, Some(offset)),
+            None => self.inner.list_with_offset(prefix, offset),
+        };
+        listing::paged(&self.server, prefix, objects)
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        let mut listing = self.inner.list_with_delimiter(prefix).await?;
-        let keys = listing.objects.len() + listing.common_prefixes.len();
-        for _ in 0..keys.div_ceil(KEYS_PER_LIST).max(1) {
-            list_page(&self.server, &prefix.cloned().unwrap_or_default()).await?;
-        }
-        listing.objects = listing
-            .objects
-            .into_iter()
-            .map(|meta| as_shown(self.profile, meta))
-            .collect();
-        Ok(listing)
+        let level = match &self.index {
+            Some(index) => index.level(prefix),
+            None => self.inner.list_with_delimiter(prefix).await?,
+        };
+        listing::level(&self.server, prefix, level).await
     }
 
     async fn put_opts(
@@ -272,7 +263,7 @@ impl ObjectStore for SimStore {
 
 impl fmt::Display for SimStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SimStore({}, {})", self.profile, self.inner)
+        write!(f, "SimStore({}, {})", self.server.profile, self.inner)
     }
 }
 

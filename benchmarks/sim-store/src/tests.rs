@@ -3,14 +3,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt, Result};
 use tokio::time::{Instant, timeout};
 
 use crate::profile::Latencies;
-use crate::{Fault, Kind, Outcome, Profile, SimStore};
+use crate::{Fault, Kind, Outcome, Profile, Quirk, SimStore};
 
 const MB: u64 = 1_000_000;
 
@@ -258,6 +258,159 @@ async fn a_request_from_before_a_reset_stays_out_of_the_log() {
     body.bytes().await.unwrap();
     assert_eq!((store.stats().in_flight, store.stats().bytes), (0, 0));
     assert_eq!(store.requests(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_transfers_end_when_equal_shares_say() {
+    let store = store("fixed:0").await.with_link_bandwidth(Some(MB));
+    join_all((1..=1000).map(|n| get(&store, 0..n * 1000))).await;
+    let mut end = 0;
+    for (ended, (_, actual)) in ends(&store).into_iter().enumerate() {
+        end += 1000 - ended as u128;
+        assert!((end..=end + 1).contains(&actual), "{actual} for {end}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_body_comes_in_chunks_and_ends_on_time() {
+    let store = store("fixed:10")
+        .await
+        .with_connection_bandwidth(Some(MB))
+        .with_chunked_bodies();
+    for (length, expected) in [
+        (40_000, &[40_000][..]),
+        (120_000, &[50_000, 50_000, 20_000]),
+    ] {
+        store.reset();
+        let options = GetOptions::new().with_range(Some(0..length));
+        let body = store
+            .get_opts(&file(), options)
+            .await
+            .unwrap()
+            .into_stream();
+        let chunks: Vec<_> = body
+            .map_ok(|chunk| chunk.len())
+            .try_collect()
+            .await
+            .unwrap();
+        assert_eq!(chunks, expected);
+        assert_eq!(
+            ends(&store),
+            [(Outcome::Done, 10 + u128::from(length) / 1000)]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retried_timeout_resumes_the_body_unless_the_etag_changed() {
+    let store = store("fixed:10").await.with_retried_timeout(ms(70));
+    assert_eq!(get(&store, 0..9 * MB).await.unwrap(), 9 * MB as usize);
+    assert_eq!(ends(&store), [(Outcome::Failed, 70), (Outcome::Done, 220)]);
+    assert_eq!(store.stats().bytes, 9 * MB);
+
+    let body = store.get(&file()).await.unwrap();
+    store
+        .put(&file(), vec![8; 10 * MB as usize].into())
+        .await
+        .unwrap();
+    let error = body.bytes().await.unwrap_err();
+    assert!(error.to_string().contains("timed out"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_request_is_only_slower_until_its_retries_run_out() {
+    let store = store("fixed:10").await.with_throttle(2);
+    let start = Instant::now();
+    assert!(
+        join_all((0..3).map(|_| get(&store, 0..1)))
+            .await
+            .iter()
+            .all(Result::is_ok)
+    );
+    assert_eq!((store.stats().refused, start.elapsed()), (1, ms(121)));
+
+    let store = store.with_throttle(0);
+    store.reset();
+    get(&store, 0..1).await.unwrap_err();
+    assert_eq!(store.stats().refused, 11);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_request_is_not_retried() {
+    let store = store("fixed:10").await.with_forbidden_beyond(0);
+    let error = get(&store, 0..1).await.unwrap_err();
+    assert!(matches!(error, Error::PermissionDenied { .. }), "{error}");
+    assert_eq!(store.stats().refused, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn quirks_decide_which_etags_match() {
+    // Whether the listed, the object's own and a stale ETag pass.
+    for (quirk, expected) in [
+        (Quirk::ListedEtagDiffers, [false, true, false]),
+        (Quirk::Mirrors(1000), [false, false, false]),
+        (Quirk::RefusesIfMatch, [false, false, false]),
+        (Quirk::IgnoresIfMatch, [true, true, true]),
+        (Quirk::WeakEtags, [false, false, false]),
+        (Quirk::FrozenTimes, [true, true, false]),
+    ] {
+        let store = store("fixed:10").await.with_quirk(quirk);
+        let stale = store.head(&file()).await.unwrap();
+        store.put(&file(), "new".into()).await.unwrap();
+        let listed = store.list(None).try_next().await.unwrap().unwrap();
+        let own = store.head(&file()).await.unwrap();
+        assert!(quirk != Quirk::FrozenTimes || stale.last_modified == own.last_modified);
+        for (meta, passes) in [listed, own, stale].into_iter().zip(expected) {
+            let options = GetOptions::new().with_if_match(meta.e_tag);
+            assert_eq!(
+                store.get_opts(&file(), options).await.is_ok(),
+                passes,
+                "{quirk:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_are_lazy_and_take_time_for_their_keys() {
+    let store = store("fixed:10").await.with_listing_time(ms(100));
+    for n in 0..1499 {
+        store
+            .put(&format!("many/{n}").into(), "x".into())
+            .await
+            .unwrap();
+    }
+    let mut listing = store.list(None);
+    assert_eq!(listing.by_ref().take(1000).count().await, 1000);
+    assert_eq!(ends(&store), [(Outcome::Done, 110)]);
+    assert_eq!(listing.count().await, 500);
+    assert_eq!(ends(&store)[1..], [(Outcome::Done, 170)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_frozen_listing_gives_what_the_inner_store_does() {
+    let store = store("fixed:0").await;
+    for key in [
+        "a", "a.b", "a/1", "a/b/1", "a/b/2", "a/b0", "a/c/d/1", "a0/1",
+    ] {
+        store.put(&key.into(), "x".into()).await.unwrap();
+    }
+    let listings = async |store: &SimStore| {
+        let mut all = vec![];
+        for prefix in ["", "a", "a/b", "none"].map(Path::from) {
+            let level = store.list_with_delimiter(Some(&prefix)).await.unwrap();
+            let rest = store.list_with_offset(Some(&prefix), &"a/b/1".into());
+            let rest: Vec<_> = rest.try_collect().await.unwrap();
+            let whole: Vec<_> = store.list(Some(&prefix)).try_collect().await.unwrap();
+            all.push((level.objects, level.common_prefixes, rest, whole));
+        }
+        all
+    };
+    let expected = listings(&store).await;
+    assert_eq!(
+        listings(&store.with_frozen_listing().await.unwrap()).await,
+        expected
+    );
 }
 
 #[test]
