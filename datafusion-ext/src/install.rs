@@ -10,9 +10,9 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_datasource_parquet::fetch::SessionFetchPolicy;
 use tokio::runtime::Handle;
 
+use crate::engine::Engine;
 use crate::memory::Memory;
 use crate::settings::Settings;
-use crate::store::Stores;
 use crate::{Policy, planning};
 
 /// Read-ahead for a session: its first settings, and the state of its scans.
@@ -31,15 +31,6 @@ use crate::{Policy, planning};
 pub struct ReadAhead {
     pub(crate) settings: Settings,
     pub(crate) engine: Engine,
-}
-
-/// What all scans share. It is both a session extension and the fetch policy.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Engine {
-    pub(crate) memory: Arc<Memory>,
-    pub(crate) stores: Arc<Stores>,
-    pub(crate) io_runtime: Option<Handle>,
-    pub(crate) is_optimistic: bool,
 }
 
 impl ReadAhead {

@@ -16,17 +16,20 @@
 //! `#[tokio::main]` gives.
 #![warn(missing_docs)]
 
+mod core;
+mod decode;
 #[cfg(feature = "distributed")]
 mod distributed;
+mod driver;
+mod engine;
 mod install;
+mod layout;
 mod memory;
 mod metrics;
 mod planning;
 mod policy;
-mod scan;
 mod settings;
 mod store;
-mod stream;
 
 pub use install::{ReadAhead, ReadAheadExt, guard_memory_pool};
 pub use metrics::ScanMetrics;

@@ -109,9 +109,9 @@ impl Metrics {
             let metric = metric().with_category(MetricCategory::Timing);
             metric.counter(name, partition)
         };
-        Notes::register(set, POLICY).add(policy.to_string());
+        register(set, POLICY, Notes::default()).add(policy.to_string());
         Self {
-            fallback: Notes::register(set, FALLBACK),
+            fallback: register(set, FALLBACK, Notes::default()),
             requests: count(REQUESTS),
             bytes_ahead: metric().bytes_counter(BYTES_AHEAD, partition),
             bytes_wasted: metric().bytes_counter(BYTES_WASTED, partition),
@@ -124,6 +124,21 @@ impl Metrics {
     }
 }
 
+pub(crate) fn register<T: CustomMetricValue + 'static>(
+    set: &ExecutionPlanMetricsSet,
+    name: &'static str,
+    value: T,
+) -> Arc<T> {
+    let value = Arc::new(value);
+    MetricBuilder::new(set)
+        .with_type(MetricType::Summary)
+        .build(MetricValue::Custom {
+            name: name.into(),
+            value: Arc::clone(&value) as _,
+        });
+    value
+}
+
 /// A metric made of a few distinct phrases.
 #[derive(Debug, Default)]
 pub(crate) struct Notes(Mutex<BTreeSet<String>>);
@@ -132,17 +147,6 @@ impl Notes {
     /// More would drown the plan: a scan may have a note on each of its columns.
     const MAX: usize = 16;
 
-    pub(crate) fn register(set: &ExecutionPlanMetricsSet, name: &'static str) -> Arc<Self> {
-        let notes = Arc::new(Self::default());
-        MetricBuilder::new(set)
-            .with_type(MetricType::Summary)
-            .build(MetricValue::Custom {
-                name: name.into(),
-                value: Arc::clone(&notes) as _,
-            });
-        notes
-    }
-
     pub(crate) fn add(&self, note: impl Into<String>) {
         let mut notes = self.0.lock();
         if notes.len() < Self::MAX {
@@ -150,7 +154,7 @@ impl Notes {
         }
     }
 
-    pub(crate) fn of(value: &MetricValue) -> Vec<String> {
+    fn of(value: &MetricValue) -> Vec<String> {
         match value {
             MetricValue::Custom { value, .. } => Self::list(value.as_ref()),
             _ => vec![],

@@ -17,10 +17,10 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 use crate::Policy;
-use crate::install::Engine;
+use crate::engine::Engine;
 use crate::settings::Settings;
 use crate::store::Store;
-pub(crate) use outlook::Outlook;
+pub(crate) use outlook::outlook_of;
 use query::ReadAheadPlanner;
 use table::ReadAheadTableFactory;
 

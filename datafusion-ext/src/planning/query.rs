@@ -16,8 +16,9 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::answers::Answers;
 use super::optimistic::Guess;
-use super::{Outlook, adaptive_state, store_of};
-use crate::install::Engine;
+use super::{adaptive_state, outlook, store_of};
+use crate::engine::Engine;
+use crate::policy::{Outlook, Policy};
 use crate::settings::Settings;
 use crate::store::is_local;
 
@@ -42,8 +43,8 @@ impl ReadAheadPlanner {
                 planner.create_physical_plan(plan, session).await?
             }
         };
-        if Settings::of(session.config()).policy.is_concurrent() {
-            Outlook::Unknown.mark(&physical);
+        if Settings::of(session.config()).policy != Policy::Off {
+            outlook::mark(&physical, Outlook::Unknown);
         }
         Ok(physical)
     }

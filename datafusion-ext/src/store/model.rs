@@ -23,7 +23,7 @@ pub(crate) struct Estimate {
     /// Bytes per second on one connection.
     bandwidth: f64,
     /// The best of `bandwidth` lately: a link that we fill ourselves slows every connection.
-    peak_bandwidth: f64,
+    pub(crate) peak_bandwidth: f64,
     /// How long the quickest requests take, copying aside.
     pub(super) best_latency: Duration,
 }
@@ -43,23 +43,8 @@ impl Estimate {
         best_latency: Duration::ZERO,
     };
 
-    /// The bytes that a connection could have carried while it waits for the first.
-    pub(crate) fn bytes_per_round_trip(&self) -> u64 {
-        (self.latency * self.peak_bandwidth) as u64
-    }
-
     pub(crate) fn time_for(&self, bytes: u64) -> Duration {
         Duration::from_secs_f64(self.seconds_for(bytes as f64))
-    }
-
-    pub(crate) fn transfer_time(&self, bytes: u64) -> Duration {
-        Duration::from_secs_f64(bytes as f64 / self.peak_bandwidth)
-    }
-
-    /// How long `bytes` have the link before more requests join them.
-    pub(crate) fn pacing_step(&self, bytes: u64) -> Duration {
-        self.transfer_time(bytes)
-            .min(Duration::from_secs_f64(self.latency / 4.0))
     }
 
     fn seconds_for(&self, bytes: f64) -> f64 {
@@ -275,9 +260,9 @@ mod tests {
         let (mut model, start) = (Model::new(false), Instant::now());
         feed(&mut model, 64, start, 0.05, 90e6);
         feed(&mut model, 64, start, 0.05, 10e6);
-        assert!(model.estimate.bytes_per_round_trip() > 4_000_000);
+        assert!(((model.estimate.latency * model.estimate.peak_bandwidth) as u64) > 4_000_000);
         feed(&mut model, 64, start + 2 * PEAK_LIFE, 0.05, 10e6);
-        assert!(model.estimate.bytes_per_round_trip() < 1_000_000);
+        assert!(((model.estimate.latency * model.estimate.peak_bandwidth) as u64) < 1_000_000);
     }
 
     #[test]

@@ -1,0 +1,238 @@
+//! A file whose turn has come, as its decoders see it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::parquet::errors::{ParquetError, Result};
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion_datasource::PartitionedFile;
+use datafusion_datasource_parquet::fetch::FilePlan;
+use object_store::path::Path;
+use tokio::time::{Instant, timeout_at};
+
+use super::Scan;
+use super::effects::Reply;
+use super::request::Part;
+use super::source::Source;
+use crate::core::{Event, FileId, Plan};
+use crate::decode::PageSource;
+use crate::layout::{Rules, join, lay_out, length_of};
+use crate::memory::Evict;
+use crate::metrics::Metrics;
+use crate::policy::{Pattern, TUNING};
+
+/// Dropping it aborts the file's requests.
+pub(super) struct OpenFile {
+    scan: Arc<Scan>,
+    id: FileId,
+    source: Arc<Source>,
+}
+
+impl Scan {
+    pub(super) fn open(self: &Arc<Self>, file: &PartitionedFile) -> OpenFile {
+        let (mut id, mut source) = (FileId(0), Source::new(&self.io, file.clone()));
+        self.step(|state, conditions| {
+            let claimed = state.claimed.pop_front_if(|claimed| {
+                let claimed = &state.files[claimed].source.file;
+                claimed.object_meta == file.object_meta && claimed.range == file.range
+            });
+            id = claimed.unwrap_or_else(|| state.add_file(Arc::clone(&source)));
+            source = Arc::clone(&state.files[&id].source);
+            let opened = Event::Opened(source.size());
+            state.scheduler.handle(id, opened, conditions)
+        });
+        source.turn.raise();
+        let scan = Arc::clone(self);
+        OpenFile { scan, id, source }
+    }
+
+    /// The plan as the scheduler takes it.
+    pub(super) fn lay_out(&self, source: &Source, plan: &FilePlan) -> Plan {
+        let situation = self.conditions().situation;
+        let is_concurrent = self.strategy.pattern() == Pattern::Concurrent;
+        let rules = Rules {
+            file_size: source.size(),
+            whole_chunks: !is_concurrent,
+            streams: &|bytes, is_filtered| {
+                is_concurrent && self.strategy.streams(&situation, bytes, is_filtered)
+            },
+            paced_above: TUNING.small_request.min(situation.max_request_size),
+        };
+        let groups = lay_out(plan, rules).unwrap_or_else(|| {
+            let path = source.path();
+            let note = format!("{path} has column chunks that overlap or lie outside it");
+            self.io.metrics.fallback.add(note);
+            vec![]
+        });
+        let is_measured =
+            self.strategy.opens_files_early() && self.strategy.reads_ahead(&situation);
+        Plan {
+            groups,
+            footer_bytes: match is_measured {
+                true => plan.metadata.metadata().memory_size() as u64,
+                false => 0,
+            },
+            has_limit: plan.limit.is_some(),
+            has_row_filter: plan.row_filter().is_some(),
+            has_dynamic_filter: plan.has_dynamic_filter,
+        }
+    }
+
+    /// How long read-ahead may keep a decoder waiting before it counts as hung.
+    fn patience(&self, bytes: u64) -> Duration {
+        Duration::from_secs(5) + 20 * self.io.store.estimate().time_for(bytes)
+    }
+}
+
+impl OpenFile {
+    pub(super) fn handle(&self, event: Event) -> Reply {
+        self.scan.handle(self.id, event)
+    }
+
+    pub(super) async fn metadata(
+        &self,
+        options: Option<&ArrowReaderOptions>,
+    ) -> Result<Arc<ParquetMetaData>> {
+        let (scan, source) = (&self.scan, &self.source);
+        let fetch = || async {
+            if scan.reads_ahead(source) || scan.io.has_own_runtime {
+                source.request_metadata(options).await
+            } else {
+                source.get_metadata(options).await
+            }
+        };
+        // Share the preview's request, unless that hangs.
+        let shared = source.metadata.get_or_try_init(fetch);
+        let shared = tokio::time::timeout(scan.patience(0), shared).await;
+        scan.stop_preview(self.id, None);
+        match shared {
+            Ok(metadata) => metadata.cloned(),
+            Err(_) => fetch().await,
+        }
+    }
+
+    pub(super) fn plan(&self, plan: &FilePlan) {
+        let planned = Event::Planned(self.scan.lay_out(&self.source, plan));
+        self.scan.step(|state, conditions| {
+            (state.active).get_or_insert_with(|| self.scan.account.activate());
+            state.scheduler.handle(self.id, planned, conditions)
+        });
+    }
+
+    /// The answer to a demand: each range as consecutive segments, with their offsets.
+    async fn demand(&self, event: Event) -> Result<Vec<Vec<(u64, Bytes)>>> {
+        self.scan.reads_ahead(&self.source);
+        let mut reply = self.handle(event);
+        let timer = self.metrics().stall_time.timer();
+        let segments: Vec<Vec<_>> = match (reply.parts.take(), reply.direct.take()) {
+            (Some(parts), _) => self.wait_for(parts).await?,
+            (_, Some(ranges)) => {
+                let data = self.source.get_directly(&ranges).await?;
+                let segment = |(range, bytes): (&Range<u64>, _)| vec![(range.start, bytes)];
+                ranges.iter().zip(data).map(segment).collect()
+            }
+            _ => return Err(ParquetError::General("the scan has ended".into())),
+        };
+        timer.done();
+        let bytes = segments.iter().flatten().map(|(_, b)| b.len() as u64);
+        if self.handle(Event::Served(bytes.sum())).has_started || reply.has_started {
+            // Let the new requests go out before this thread decodes.
+            tokio::task::yield_now().await;
+        }
+        Ok(segments)
+    }
+
+    async fn wait_for(&self, parts: Vec<Vec<Part>>) -> Result<Vec<Vec<(u64, Bytes)>>> {
+        parts.iter().flatten().for_each(|(piece, _)| piece.hurry());
+        let bytes = length_of(parts.iter().flatten().map(|(_, range)| range));
+        let deadline = Instant::now() + self.scan.patience(bytes);
+        let mut segments = vec![vec![]; parts.len()];
+        let (mut failed, mut is_hung) = (vec![], false);
+        for (which, parts) in parts.into_iter().enumerate() {
+            for (piece, range) in parts {
+                let bytes = match timeout_at(deadline, piece.read(&range, &self.source)).await {
+                    Ok(Ok(bytes)) => bytes,
+                    Ok(Err(error)) if !piece.is_speculative || error.is_file_changed() => {
+                        return Err(error.into());
+                    }
+                    outcome => {
+                        is_hung |= outcome.is_err();
+                        failed.push((range.clone(), which, segments[which].len()));
+                        Bytes::new()
+                    }
+                };
+                segments[which].push((range.start, bytes));
+            }
+        }
+        // Speculation never changes an outcome: ask again, for no more than stock would.
+        if is_hung {
+            self.scan.io.store.gate.ease_off();
+            self.scan.evict();
+        }
+        let again = failed
+            .iter()
+            .map(|(range, ..)| self.source.get_again(range));
+        let again = futures::future::try_join_all(again).await?;
+        for ((_, which, segment), bytes) in failed.into_iter().zip(again) {
+            segments[which][segment].1 = bytes;
+        }
+        Ok(segments)
+    }
+}
+
+#[async_trait]
+impl PageSource for OpenFile {
+    fn path(&self) -> &Path {
+        self.source.path()
+    }
+
+    fn metrics(&self) -> &Metrics {
+        &self.scan.io.metrics
+    }
+
+    fn budget(&self) -> u64 {
+        self.scan.settings.budget
+    }
+
+    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let filled: Vec<_> = (ranges.iter().filter(|range| !range.is_empty()).cloned()).collect();
+        let mut data = match filled.is_empty() {
+            true => vec![],
+            false => self.demand(Event::Demand(filled)).await?,
+        }
+        .into_iter();
+        let joined = ranges.iter().map(|range| {
+            let segments = (!range.is_empty()).then(|| data.next()).flatten();
+            join(segments.into_iter().flatten().map(|(_, b)| b).collect())
+        });
+        Ok(joined.collect())
+    }
+
+    async fn read_pages(&self, needs: Vec<(Range<u64>, u64)>) -> Result<Vec<(u64, Bytes)>> {
+        let segments = self.demand(Event::PageDemand(needs)).await?;
+        Ok(segments.into_iter().flatten().collect())
+    }
+
+    fn skip(&self, range: Range<u64>) {
+        self.handle(Event::Skipped(range));
+    }
+
+    fn set_horizon(&self, stage: usize, horizon: f64) {
+        self.handle(Event::Horizon(stage, horizon));
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        // Dropped after the lock: it holds the user's readers.
+        let mut file = None;
+        self.scan.step(|state, conditions| {
+            file = state.files.remove(&self.id);
+            state.scheduler.handle(self.id, Event::Closed, conditions)
+        });
+    }
+}

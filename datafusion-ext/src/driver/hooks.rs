@@ -1,0 +1,177 @@
+//! Connects the engine to the hooks that the patch series adds.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::Result;
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::parquet::arrow::async_reader::AsyncFileReader;
+use datafusion::parquet::errors::Result as ParquetResult;
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion_datasource::PartitionedFile;
+use datafusion_datasource::morsel::ScanContext;
+use datafusion_datasource_parquet::fetch::{
+    FetchPolicy, FileFetcher, FilePlan, ScanFetcher, ScanFiles,
+};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::file::OpenFile;
+use super::source::Io;
+use super::{Scan, State};
+use crate::Policy;
+use crate::core::{Event, Partition, Scheduler};
+use crate::decode::{PageSource, StreamedFile};
+use crate::engine::Engine;
+use crate::memory::Account;
+use crate::metrics::Metrics;
+use crate::planning::outlook_of;
+use crate::settings::Settings;
+
+impl FetchPolicy for Engine {
+    fn start_scan(
+        &self,
+        context: &ScanContext<'_>,
+        files: ScanFiles,
+    ) -> Result<Option<Arc<dyn ScanFetcher>>> {
+        let (task, config) = (context.task_context, context.config);
+        let settings = Settings::of(task.session_config());
+        let Some(strategy) = settings.policy.strategy() else {
+            return Ok(None);
+        };
+        let outlook = outlook_of(files.metrics());
+        let metrics = Arc::new(Metrics::new(
+            files.metrics(),
+            context.partition,
+            settings.policy,
+        ));
+        let Some(runtime) = self
+            .io_runtime
+            .clone()
+            .or_else(|| Handle::try_current().ok())
+        else {
+            metrics
+                .fallback
+                .add("the plan was executed outside a tokio runtime");
+            return Ok(None);
+        };
+        let account = Account::open(
+            &self.memory,
+            task.memory_pool(),
+            context.partition,
+            Arc::clone(&metrics),
+        );
+        let io = Io {
+            files,
+            store: self
+                .stores
+                .get(&config.object_store_url, settings.max_requests),
+            memory: Arc::clone(&account.memory),
+            metrics,
+            caches: Arc::clone(&task.runtime_env().cache_manager),
+            runtime,
+            has_own_runtime: self.io_runtime.is_some(),
+            hedges: settings.policy == Policy::Adaptive,
+            client: Default::default(),
+        };
+        let groups = &config.file_groups;
+        let partition = Partition {
+            outlook,
+            has_limit: config.limit.is_some(),
+            siblings: groups.len(),
+            files: groups.get(context.partition).map_or(0, |group| group.len()),
+        };
+        let scheduler = Scheduler::new(Arc::clone(&strategy), partition);
+        let scan = Arc::new(Scan {
+            settings,
+            strategy,
+            io: Arc::new(io),
+            account,
+            queue: context.files.clone(),
+            has_many_readers: OnceLock::new(),
+            state: Mutex::new(Some(State::new(scheduler))),
+        });
+        scan.account.evict_with(Arc::downgrade(&scan) as _);
+        scan.step(|state, conditions| state.scheduler.start(conditions));
+        Ok(Some(Arc::new(ScanHook(scan))))
+    }
+}
+
+/// Closes the scan on drop, since its previews keep it alive.
+struct ScanHook(Arc<Scan>);
+
+impl Drop for ScanHook {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl ScanFetcher for ScanHook {
+    fn open_file(&self, file: &PartitionedFile) -> Result<Arc<dyn FileFetcher>> {
+        Ok(Arc::new(FileHook {
+            file: Arc::new(self.0.open(file)),
+            streamed: OnceLock::new(),
+        }))
+    }
+}
+
+struct FileHook {
+    file: Arc<OpenFile>,
+    streamed: OnceLock<Arc<StreamedFile>>,
+}
+
+impl FileFetcher for FileHook {
+    fn reader(&self) -> Result<Box<dyn AsyncFileReader + Send>> {
+        Ok(Box::new(Reader(Arc::clone(&self.file))))
+    }
+
+    fn plan_bloom_filters(&self, ranges: Vec<Range<u64>>) {
+        self.file.handle(Event::BloomFilters(ranges));
+    }
+
+    fn plan(&self, plan: Arc<FilePlan>) {
+        self.file.plan(&plan);
+        self.streamed
+            .get_or_init(|| StreamedFile::new(Arc::clone(&self.file) as _, plan));
+    }
+
+    fn prune_row_group(&self, index: usize) {
+        self.file.handle(Event::RowGroupPruned(index));
+    }
+
+    fn start_row_group(
+        &self,
+        index: usize,
+        limit: Option<usize>,
+    ) -> Option<BoxStream<'static, Result<RecordBatch>>> {
+        let group = self.file.handle(Event::RowGroupStarted(index)).streamed?;
+        Some(self.streamed.get()?.decode(group, limit))
+    }
+}
+
+struct Reader(Arc<OpenFile>);
+
+impl AsyncFileReader for Reader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        async move { Ok(self.0.read(&[range]).await?.swap_remove(0)) }.boxed()
+    }
+
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
+        async move { self.0.read(&ranges).await }.boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
+        self.0.metadata(options).boxed()
+    }
+}

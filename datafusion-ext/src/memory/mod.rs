@@ -1,0 +1,171 @@
+//! Accounts for the bytes that scans hold ahead of their decoders.
+
+mod grant;
+mod guard;
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use parking_lot::Mutex;
+
+use crate::metrics::Metrics;
+use crate::policy::TUNING;
+pub(crate) use grant::Grant;
+use guard::GuardedPool;
+
+/// A scan that can give back everything it has read ahead.
+pub(crate) trait Evict: Send + Sync {
+    /// Returns whether it held anything.
+    fn evict(&self) -> bool;
+}
+
+/// The read-ahead of all scans together.
+#[derive(Debug, Default)]
+pub(crate) struct Memory {
+    staged: AtomicU64,
+    /// Scans that have begun to decode.
+    active_scans: AtomicUsize,
+    /// Operators that are waiting for bytes to come back. Nothing is staged meanwhile.
+    reclaimers: AtomicUsize,
+    scans: Mutex<Vec<Weak<dyn Evict>>>,
+}
+
+impl Memory {
+    /// The scans that `pool` can call back, if it is guarded.
+    pub(crate) fn guarding(pool: &Arc<dyn MemoryPool>) -> Option<Arc<Self>> {
+        Some(Arc::clone(&pool.downcast_ref::<GuardedPool>()?.memory))
+    }
+
+    /// Returns `runtime` with a pool that evicts read-ahead before it refuses an operator.
+    pub(crate) fn guard(self: &Arc<Self>, runtime: &Arc<RuntimeEnv>) -> Arc<RuntimeEnv> {
+        let pool = &runtime.memory_pool;
+        if pool.is::<GuardedPool>() || matches!(pool.memory_limit(), MemoryLimit::Infinite) {
+            return Arc::clone(runtime);
+        }
+        let mut guarded = RuntimeEnv::clone(runtime);
+        guarded.memory_pool = Arc::new(GuardedPool {
+            inner: Arc::clone(pool),
+            memory: Arc::clone(self),
+        });
+        Arc::new(guarded)
+    }
+
+    pub(crate) fn active_scans(&self) -> usize {
+        self.active_scans.load(SeqCst).max(1)
+    }
+}
+
+/// Counts a scan as active while it lives.
+#[derive(Debug)]
+pub(crate) struct Active(Arc<Memory>);
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        self.0.active_scans.fetch_sub(1, SeqCst);
+    }
+}
+
+/// The read-ahead of one partition of a scan.
+#[derive(Debug)]
+pub(crate) struct Account {
+    pub(crate) memory: Arc<Memory>,
+    pool: Arc<dyn MemoryPool>,
+    is_guarded: bool,
+    reservation: MemoryReservation,
+    metrics: Arc<Metrics>,
+}
+
+impl Account {
+    pub(crate) fn open(
+        memory: &Arc<Memory>,
+        pool: &Arc<dyn MemoryPool>,
+        partition: usize,
+        metrics: Arc<Metrics>,
+    ) -> Arc<Self> {
+        // Reserving behind the guard keeps one scan from evicting another.
+        let guard = pool.downcast_ref::<GuardedPool>();
+        let (pool, memory) = guard.map_or((pool, memory), |guard| (&guard.inner, &guard.memory));
+        if guard.is_none() && matches!(pool.memory_limit(), MemoryLimit::Finite(_)) {
+            metrics.fallback.add(
+                "kept to an eighth of the free memory because the pool cannot reclaim read-ahead",
+            );
+        }
+        Arc::new(Self {
+            memory: Arc::clone(memory),
+            pool: Arc::clone(pool),
+            is_guarded: guard.is_some(),
+            // Not spillable: that would shrink every sort's share of a fair pool.
+            reservation: MemoryConsumer::new(format!("ReadAhead[{partition}]")).register(pool),
+            metrics,
+        })
+    }
+
+    /// Lets the pool call `scan` back.
+    pub(crate) fn evict_with(&self, scan: Weak<dyn Evict>) {
+        if self.is_guarded {
+            let mut scans = self.memory.scans.lock();
+            scans.retain(|scan| scan.strong_count() > 0);
+            scans.push(scan);
+        }
+    }
+
+    pub(crate) fn activate(&self) -> Active {
+        self.memory.active_scans.fetch_add(1, SeqCst);
+        Active(Arc::clone(&self.memory))
+    }
+
+    pub(crate) fn grant(&self, max_memory: u64) -> Grant {
+        let staged = self.memory.staged.load(SeqCst);
+        let ceiling = match self.pool.memory_limit() {
+            MemoryLimit::Finite(limit) => {
+                let operators = (self.pool.reserved() as u64).saturating_sub(staged);
+                let parts = match self.is_guarded {
+                    true => TUNING.pool_parts,
+                    false => TUNING.unguarded_pool_parts,
+                };
+                max_memory.min((limit as u64).saturating_sub(operators) / parts)
+            }
+            _ => max_memory,
+        };
+        Grant {
+            ceiling,
+            max_memory,
+            others: staged.saturating_sub(self.reservation.size() as u64),
+            active_scans: self.memory.active_scans(),
+        }
+    }
+
+    /// Reserves `bytes`, unless another scan or an operator has taken them since the `grant`.
+    pub(crate) fn charge(self: &Arc<Self>, bytes: u64, grant: &Grant) -> Option<Charge> {
+        let fits = |staged: u64| Some(staged + bytes).filter(|total| *total <= grant.ceiling);
+        self.memory.staged.fetch_update(SeqCst, SeqCst, fits).ok()?;
+        if self.memory.reclaimers.load(SeqCst) > 0
+            || self.reservation.try_grow(bytes as usize).is_err()
+        {
+            self.memory.staged.fetch_sub(bytes, SeqCst);
+            self.metrics.pool_refusals.add(1);
+            return None;
+        }
+        self.metrics.peak_staged.set_max(self.reservation.size());
+        let account = Arc::clone(self);
+        Some(Charge { account, bytes })
+    }
+}
+
+/// Reserved bytes, refunded on drop.
+#[derive(Debug)]
+pub(crate) struct Charge {
+    account: Arc<Account>,
+    bytes: u64,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.account.reservation.shrink(self.bytes as usize);
+        self.account.memory.staged.fetch_sub(self.bytes, SeqCst);
+    }
+}

@@ -1,0 +1,126 @@
+//! The `readahead.*` settings.
+
+mod quantity;
+
+use std::any::Any;
+use std::time::Duration;
+
+use datafusion::common::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
+use datafusion::common::{Result, config_err};
+use datafusion::prelude::SessionConfig;
+
+use crate::policy::{MIB, Policy};
+use quantity::{BYTES, COUNT, MICROSECONDS};
+
+const MAX_MEMORY: u64 = 1 << 40;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Settings {
+    pub(crate) policy: Policy,
+    pub(crate) budget: u64,
+    pub(crate) max_memory: u64,
+    pub(crate) max_requests: usize,
+    pub(crate) max_request_size: u64,
+    pub(crate) min_latency: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            policy: Policy::default(),
+            budget: 128 * MIB,
+            max_memory: 128 * MIB,
+            max_requests: 256,
+            max_request_size: 8 * MIB,
+            min_latency: Duration::from_millis(1),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn of(config: &SessionConfig) -> Self {
+        let settings = config.options().extensions.get();
+        settings.copied().unwrap_or_default()
+    }
+}
+
+impl ConfigExtension for Settings {
+    const PREFIX: &'static str = "readahead";
+}
+
+// Not `extensions_options!`: it lists keys without their prefix, which breaks `SHOW`.
+impl ExtensionOptions for Settings {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(*self)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        match key.to_ascii_lowercase().as_str() {
+            "policy" => self.policy = value.parse()?,
+            "budget" => self.budget = BYTES.parse(key, value, 0..=MAX_MEMORY)?,
+            "max_memory" => self.max_memory = BYTES.parse(key, value, 0..=MAX_MEMORY)?,
+            "max_requests" => self.max_requests = COUNT.parse(key, value, 1..=10_000)? as usize,
+            "max_request_size" => self.max_request_size = BYTES.parse(key, value, 64..=1 << 32)?,
+            "min_latency" => {
+                let micros = MICROSECONDS.parse(key, value, 0..=60_000_000)?;
+                self.min_latency = Duration::from_micros(micros);
+            }
+            _ => {
+                let keys: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
+                return config_err!(
+                    "Unknown setting readahead.{key}: expected one of {}",
+                    keys.join(", ")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let entry = |key, value, description| ConfigEntry {
+            key: format!("{}.{key}", Self::PREFIX),
+            value: Some(value),
+            description,
+        };
+        vec![
+            entry(
+                "policy",
+                self.policy.to_string(),
+                "When Parquet scans fetch: off, batched, pipelined, streaming or adaptive",
+            ),
+            entry(
+                "budget",
+                BYTES.display(self.budget),
+                "Bytes that one partition of a scan may hold ahead of its decoder",
+            ),
+            entry(
+                "max_memory",
+                BYTES.display(self.max_memory),
+                "Bytes that all scans together may hold ahead of their decoders",
+            ),
+            entry(
+                "max_requests",
+                self.max_requests.to_string(),
+                "GETs in flight per object store, over all scans",
+            ),
+            entry(
+                "max_request_size",
+                BYTES.display(self.max_request_size),
+                "Largest GET that adaptive and streaming send",
+            ),
+            entry(
+                "min_latency",
+                MICROSECONDS.display(self.min_latency.as_micros() as u64),
+                "adaptive does not read ahead from a store that answers faster than this",
+            ),
+        ]
+    }
+}
