@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use datafusion::common::{Result, config_err};
 use tokio::runtime::Handle;
 
 use crate::memory::Memory;
+use crate::policy::{Policy, Strategy};
 use crate::store::Stores;
 
 /// It is both a session extension and the fetch policy.
@@ -14,4 +16,18 @@ pub(crate) struct Engine {
     pub(crate) stores: Arc<Stores>,
     pub(crate) io_runtime: Option<Handle>,
     pub(crate) is_optimistic: bool,
+    pub(crate) custom: Option<Arc<dyn Strategy>>,
+}
+
+impl Engine {
+    /// `None` for `off`.
+    pub(crate) fn strategy(&self, policy: Policy) -> Result<Option<Arc<dyn Strategy>>> {
+        match (policy, &self.custom) {
+            (Policy::Custom, Some(custom)) => Ok(Some(Arc::clone(custom))),
+            (Policy::Custom, None) => {
+                config_err!("readahead.policy is 'custom', but ReadAhead::with_strategy gave none")
+            }
+            _ => Ok(policy.strategy()),
+        }
+    }
 }

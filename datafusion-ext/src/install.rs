@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use crate::engine::Engine;
 use crate::memory::Memory;
 use crate::settings::Settings;
-use crate::{Policy, planning};
+use crate::{Policy, Strategy, planning};
 
 /// Read-ahead for a session: its first settings, and the state of its scans.
 ///
@@ -43,6 +43,12 @@ impl ReadAhead {
     pub fn with_policy(mut self, policy: Policy) -> Self {
         self.settings.policy = policy;
         self
+    }
+
+    /// Installs a policy of your own, and sets `readahead.policy` to `custom`.
+    pub fn with_strategy(mut self, strategy: impl Strategy + 'static) -> Self {
+        self.engine.custom = Some(Arc::new(strategy));
+        self.with_policy(Policy::Custom)
     }
 
     /// Sets `readahead.budget`: the bytes ahead per partition of a scan.

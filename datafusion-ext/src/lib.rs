@@ -33,4 +33,4 @@ mod store;
 
 pub use install::{ReadAhead, ReadAheadExt, guard_memory_pool};
 pub use metrics::ScanMetrics;
-pub use policy::Policy;
+pub use policy::{Pattern, Policy, Situation, Strategy};

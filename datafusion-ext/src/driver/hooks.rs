@@ -41,7 +41,7 @@ impl FetchPolicy for Engine {
     ) -> Result<Option<Arc<dyn ScanFetcher>>> {
         let (task, config) = (context.task_context, context.config);
         let settings = Settings::of(task.session_config());
-        let Some(strategy) = settings.policy.strategy() else {
+        let Some(strategy) = self.strategy(settings.policy)? else {
             return Ok(None);
         };
         let outlook = outlook_of(files.metrics());

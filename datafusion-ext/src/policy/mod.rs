@@ -34,10 +34,12 @@ pub enum Policy {
     /// to cost. Streams the row groups that are large against the budget.
     #[default]
     Adaptive,
+    /// The [`Strategy`] given to [`ReadAhead::with_strategy`](crate::ReadAhead::with_strategy).
+    Custom,
 }
 
 impl Policy {
-    /// Every policy, `Off` first.
+    /// Every built-in policy, `Off` first.
     pub const ALL: &[Self] = &[
         Self::Off,
         Self::Batched,
@@ -46,9 +48,10 @@ impl Policy {
         Self::Adaptive,
     ];
 
+    /// `None` for those that have no built-in strategy.
     pub(crate) fn strategy(self) -> Option<Arc<dyn Strategy>> {
         match self {
-            Self::Off => None,
+            Self::Off | Self::Custom => None,
             Self::Batched => Some(Arc::new(batched::Batched)),
             Self::Pipelined => Some(Arc::new(pipelined::Pipelined)),
             Self::Streaming => Some(Arc::new(streaming::Streaming)),
@@ -65,6 +68,7 @@ impl fmt::Display for Policy {
             Self::Pipelined => "pipelined",
             Self::Streaming => "streaming",
             Self::Adaptive => "adaptive",
+            Self::Custom => "custom",
         })
     }
 }
@@ -73,12 +77,13 @@ impl FromStr for Policy {
     type Err = DataFusionError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let names: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
+        let all = [Self::ALL, &[Self::Custom]].concat();
+        let names: Vec<_> = all.iter().map(Self::to_string).collect();
         match names
             .iter()
             .position(|name| name.eq_ignore_ascii_case(text.trim()))
         {
-            Some(position) => Ok(Self::ALL[position]),
+            Some(position) => Ok(all[position]),
             None => Err(config_datafusion_err!(
                 "Invalid readahead.policy '{text}': expected one of {}",
                 names.join(", ")
