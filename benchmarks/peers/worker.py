@@ -1,6 +1,7 @@
 """Runs queries in a peer engine: `worker.py ENGINE`. src/protocol.rs defines its input and output.
 
-The S3 endpoint and keys come from the AWS_* variables. Starting the engine is not timed.
+The S3 endpoint and keys come from the AWS_* variables, and its certificate from SSL_CERT_FILE.
+Starting the engine is not timed.
 """
 
 import importlib
@@ -9,23 +10,40 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 ENDPOINT = os.environ["AWS_ENDPOINT_URL"]
 KEY = os.environ["AWS_ACCESS_KEY_ID"]
 SECRET = os.environ["AWS_SECRET_ACCESS_KEY"]
 REGION = os.environ["AWS_REGION"]
+CERTIFICATE = os.environ.get("SSL_CERT_FILE")
 
 # DuckDB and ClickHouse wait for requests on their threads, so they get more than there are cores.
 THREADS = max(32, 4 * (os.cpu_count() or 1))
 
 
+@dataclass
+class Table:
+    name: str
+    location: str
+    partition_columns: list[str]
+
+    def files(self) -> str:
+        if not self.location.endswith("/"):
+            return self.location
+        return self.location + ("**/" if self.partition_columns else "") + "*.parquet"
+
+
 class Engine(Protocol):
     version: str
 
-    def open(self, table: str, url: str) -> None: ...
+    def open(self, table: Table) -> None: ...
+
+    def source(self, table: Table) -> str:
+        """What follows FROM in a query on a table that was not opened."""
 
     def count_rows(self, sql: str) -> int: ...
 
@@ -36,8 +54,20 @@ class Polars:
         self.version: str = self.polars.__version__
         self.context = self.polars.SQLContext()
 
-    def open(self, table: str, url: str) -> None:
-        self.context.register(table, self.polars.scan_parquet(url))
+    def open(self, table: Table) -> None:
+        if table.partition_columns:
+            frame = self.polars.scan_parquet(
+                table.location,
+                hive_partitioning=True,
+                hive_schema=dict.fromkeys(table.partition_columns, self.polars.String),
+            )
+        else:
+            frame = self.polars.scan_parquet(table.files())
+        self.context.register(table.name, frame)
+
+    def source(self, table: Table) -> str:
+        self.open(table)  # A lazy frame: this sends no request.
+        return table.name
 
     def count_rows(self, sql: str) -> int:
         return len(self.context.execute(sql).collect(engine="streaming"))
@@ -62,13 +92,22 @@ class DuckDb:
         self.db.execute("SET enable_progress_bar = false")
         self.db.execute("SET parquet_metadata_cache = true")
         self.db.execute("SET enable_http_metadata_cache = true")
+        if CERTIFICATE:
+            self.db.execute(f"SET ca_cert_file = '{CERTIFICATE}'")
+        scheme, host = ENDPOINT.split("://")
         self.db.execute(
             f"CREATE SECRET (TYPE s3, KEY_ID '{KEY}', SECRET '{SECRET}', REGION '{REGION}',"
-            f" ENDPOINT '{ENDPOINT.removeprefix('http://')}', URL_STYLE 'path', USE_SSL false)"
+            f" ENDPOINT '{host}', URL_STYLE 'path', USE_SSL {scheme == 'https'})"
         )
 
-    def open(self, table: str, url: str) -> None:
-        self.db.execute(f"CREATE VIEW {table} AS SELECT * FROM read_parquet('{url}')")
+    def open(self, table: Table) -> None:
+        self.db.execute(f"CREATE VIEW {table.name} AS FROM {self.source(table)}")
+
+    def source(self, table: Table) -> str:
+        hive = ", hive_partitioning = true, hive_types_autocast = false"
+        return (
+            f"read_parquet('{table.files()}'{hive if table.partition_columns else ''})"
+        )
 
     def count_rows(self, sql: str) -> int:
         return len(self.db.execute(sql).fetchall())
@@ -86,11 +125,23 @@ class ClickHouse:
     def lines(self, sql: str) -> list[bytes]:
         return bytes(self.session.query(sql, "TabSeparated").bytes()).splitlines()
 
-    def open(self, table: str, url: str) -> None:
-        address = url.replace("s3:/", ENDPOINT, 1)
-        self.lines(
-            f"CREATE TABLE {table} ENGINE = S3('{address}', '{KEY}', '{SECRET}', Parquet)"
-        )
+    def open(self, table: Table) -> None:
+        if table.partition_columns:
+            # The S3 table engine would not make columns of the folders' names.
+            self.lines(
+                f"CREATE VIEW {table.name} AS SELECT * FROM {self.source(table)}"
+            )
+        else:
+            self.lines(
+                f"CREATE TABLE {table.name} ENGINE = S3({self.arguments(table)})"
+            )
+
+    def source(self, table: Table) -> str:
+        return f"s3({self.arguments(table)})"
+
+    def arguments(self, table: Table) -> str:
+        address = table.files().replace("s3:/", ENDPOINT, 1)
+        return f"'{address}', '{KEY}', '{SECRET}', Parquet"
 
     def count_rows(self, sql: str) -> int:
         return len(self.lines(sql))
@@ -103,11 +154,16 @@ ENGINES: dict[str, Callable[[], Engine]] = {
 }
 
 
-def open_tables(engine: Engine, setup: dict[str, Any]) -> int:
-    for table in setup["tables"]:
-        url = table["location"]
-        engine.open(table["name"], f"{url}*.parquet" if url.endswith("/") else url)
+def open_tables(engine: Engine, tables: list[Table]) -> int:
+    for table in tables:
+        engine.open(table)
     return 0
+
+
+def run_query(engine: Engine, sql: str, unopened: list[Table]) -> int:
+    for table in unopened:
+        sql = sql.replace(f"FROM {table.name}", f"FROM {engine.source(table)}")
+    return engine.count_rows(sql)
 
 
 def reply(label: str, work: Callable[[], int]) -> None:
@@ -126,9 +182,12 @@ def reply(label: str, work: Callable[[], int]) -> None:
 def main(name: str) -> None:
     engine = ENGINES[name]()
     label = f"{name} {engine.version}"
-    reply(label, partial(open_tables, engine, json.loads(sys.stdin.readline())))
+    setup = json.loads(sys.stdin.readline())
+    tables = [Table(**table) for table in setup["tables"]]
+    opened, unopened = ([], tables) if setup["by_url"] else (tables, [])
+    reply(label, partial(open_tables, engine, opened))
     for line in sys.stdin:
-        reply(label, partial(engine.count_rows, json.loads(line)["sql"]))
+        reply(label, partial(run_query, engine, json.loads(line)["sql"], unopened))
 
 
 if __name__ == "__main__":

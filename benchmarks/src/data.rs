@@ -2,6 +2,7 @@
 
 mod file;
 mod hits;
+mod lake;
 mod numbers;
 mod tpc;
 
@@ -24,6 +25,7 @@ const CLICKBENCH_URL: &str = "https://datasets.clickhouse.com/hits_compatible/at
 pub(crate) enum Dataset {
     /// Random integers, at a multiple of the shape's size.
     Numbers(Shape, usize),
+    Lake,
     /// At a scale factor.
     Tpch(usize),
     Tpcds,
@@ -39,6 +41,7 @@ impl Dataset {
         match self {
             Self::Numbers(shape, 1) => shape.name().to_owned(),
             Self::Numbers(shape, scale) => format!("{}_x{scale}", shape.name()),
+            Self::Lake => "lake".to_owned(),
             Self::Tpch(scale) => format!("tpch_sf{scale}"),
             Self::Tpcds => "tpcds_sf1".to_owned(),
             Self::Hits => "hits_partitioned".to_owned(),
@@ -50,6 +53,7 @@ impl Dataset {
     fn files(self) -> Vec<DataFile> {
         match self {
             Self::Numbers(shape, scale) => shape.files(scale),
+            Self::Lake => lake::files(),
             Self::Tpch(scale) => tpc::tpch(scale),
             Self::Tpcds => tpc::tpcds(),
             Self::SyntheticHits { indexed } => hits::files(indexed),
@@ -111,11 +115,16 @@ impl DataDir {
         let table = |name: &str, location| Table {
             name: name.to_owned(),
             location,
+            partition_columns: Vec::new(),
         };
         let url = |file: &DataFile| format!("{folder}{}", file.name());
         match (dataset, dataset.files().as_slice()) {
             (Dataset::Numbers(..), [file]) => vec![table("t", url(file))],
             (Dataset::Numbers(..), _) => vec![table("t", folder)],
+            (Dataset::Lake, _) => vec![Table {
+                partition_columns: lake::PARTITION_COLUMNS.map(str::to_owned).into(),
+                ..table("t", folder)
+            }],
             (Dataset::Hits, _) => vec![table("hits_raw", folder)],
             (Dataset::SyntheticHits { .. }, _) => vec![table("hits", folder)],
             (Dataset::Tpch(_) | Dataset::Tpcds, files) => files
@@ -169,7 +178,6 @@ fn create(root: &Path, dataset: Dataset) -> Result<()> {
     // Apart from the tables' folders, where a scan would find a half-written file.
     let scratch = root.join(".partial");
     fs::create_dir_all(&scratch)?;
-    fs::create_dir_all(root.join(dataset.folder()))?;
     let lock = fs::File::create(scratch.join("lock"))?;
     lock.lock()?;
 
@@ -184,6 +192,7 @@ fn create(root: &Path, dataset: Dataset) -> Result<()> {
     };
     let write_all = |writer: usize| {
         while let Some((path, file)) = next() {
+            fs::create_dir_all(path.parent().context("a file has no folder")?)?;
             file.write(&scratch.join(writer.to_string()), &path, &bar)?;
         }
         Ok(())

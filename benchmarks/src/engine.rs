@@ -1,7 +1,6 @@
 //! The things that are timed, and the processes in which they run.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::str::FromStr;
@@ -14,6 +13,7 @@ use datafusion_readahead::Policy;
 use serde::Serialize;
 
 use crate::protocol::{Query, Reply, Setup};
+use crate::socket::Socket;
 
 const PEERS: [&str; 3] = ["polars", "duckdb", "clickhouse"];
 const PEERS_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
@@ -94,7 +94,7 @@ impl Worker {
     pub(crate) fn start(
         engine: Engine,
         setup: &Setup,
-        socket: Option<SocketAddr>,
+        socket: Option<&Socket>,
         timeout: Duration,
     ) -> Result<(Self, Reply)> {
         let mut command = engine.command()?;
@@ -166,15 +166,17 @@ impl Drop for Worker {
 }
 
 /// Leaves an S3 client no reason to talk to anything but `socket`.
-fn aim_at(command: &mut Command, socket: SocketAddr) {
+fn aim_at(command: &mut Command, socket: &Socket) {
     for (name, _) in env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        if upper.starts_with("AWS_") || upper.ends_with("_PROXY") {
+        if upper.starts_with("AWS_") || upper.starts_with("SSL_CERT_") || upper.ends_with("_PROXY")
+        {
             command.env_remove(name);
         }
     }
     command
-        .env("AWS_ENDPOINT_URL", format!("http://{socket}"))
+        .env("AWS_ENDPOINT_URL", socket.endpoint())
+        .envs(socket.certificate().map(|file| ("SSL_CERT_FILE", file)))
         .envs([
             ("AWS_ALLOW_HTTP", "true"),
             ("AWS_REGION", "us-east-1"),

@@ -18,7 +18,7 @@ mod worker;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, Parser, Subcommand};
 use datafusion_readahead::Policy;
 
@@ -87,10 +87,11 @@ enum Command {
             default_value = "adaptive,polars,duckdb,clickhouse"
         )]
         engines: Vec<Engine>,
-        /// The socket's delays: none, or fixed:N with the modifiers of `run`
-        #[arg(short, long, default_value = "fixed:50")]
+        #[arg(short, long, default_value = "fixed:50", help = store::SOCKET_HELP)]
         store: Store,
     },
+    /// Holds the default to `off`'s time over many networks and queries, in simulated time
+    Sweep,
     /// Compares two result files, or the like-named files of two folders in RESULTS_DIR
     Compare { baseline: PathBuf, other: PathBuf },
     /// Writes report.md and SVG charts into the folder of RESULTS_NAME
@@ -102,6 +103,8 @@ enum Command {
 
 fn main() -> Result<()> {
     readahead_allocator::keep_freed_memory();
+    // As in the shell. The socket, too, has a descriptor for each request in flight.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     let Cli { command, folders } = Cli::parse();
     let data = DataDir::new(&folders.data_dir)?;
     let results = folders.results_dir.join(&folders.results_name);
@@ -136,6 +139,7 @@ fn main() -> Result<()> {
             print!("{}", compare::compare(&baseline, &other)?);
             Ok(())
         }
+        Command::Sweep => bail!("the sweep is a program of its own: run `bench.sh sweep`"),
         Command::Report => report::write(&results),
         Command::Worker => worker::serve(),
     }

@@ -14,6 +14,8 @@ pub(crate) struct Setup {
     pub(crate) store: Store,
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) tables: Vec<Table>,
+    /// Whether the tables stay unopened, and each query's `FROM name` becomes `FROM 'location'`.
+    pub(crate) by_url: bool,
     /// Statements to run once the tables are open.
     pub(crate) views: Vec<String>,
 }
@@ -23,6 +25,8 @@ pub(crate) struct Table {
     pub(crate) name: String,
     /// A `file:` or `s3:` URL. That of a folder ends in a slash.
     pub(crate) location: String,
+    /// The names in its `name=value` folders, which hold strings. DataFusion finds them itself.
+    pub(crate) partition_columns: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,6 +86,12 @@ pub(crate) struct Traffic {
     /// HEADs, and pages of listings.
     pub(crate) other_requests: u64,
     pub(crate) bytes: u64,
+    /// Those of `other_requests` that are pages of listings. Older results lack it.
+    #[serde(default)]
+    pub(crate) lists: u64,
+    /// Those that were opened to the socket.
+    #[serde(default)]
+    pub(crate) connections: u64,
 }
 
 impl std::ops::Add for Traffic {
@@ -92,6 +102,8 @@ impl std::ops::Add for Traffic {
             gets: self.gets + other.gets,
             other_requests: self.other_requests + other.other_requests,
             bytes: self.bytes + other.bytes,
+            lists: self.lists + other.lists,
+            connections: self.connections + other.connections,
         }
     }
 }

@@ -234,6 +234,20 @@ pub(crate) mod tests {
         assert_eq!(query["gets"], 20, "the figures are the median run's");
     }
 
+    /// The file is as version 0.1.0 wrote it.
+    #[test]
+    fn a_released_versions_file_is_reported_and_compared() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("custom.json");
+        fs::write(&file, include_str!("results/released.json")).unwrap();
+        let traffic = Results::read(&file).unwrap().queries[0].figures.traffic;
+        assert_eq!(traffic.map(|traffic| traffic.gets), Some(1));
+
+        crate::report::write(folder.path()).unwrap();
+        let comparison = crate::compare::compare(&file, &file).unwrap();
+        assert!(comparison.contains("no change"), "{comparison}");
+    }
+
     #[test]
     fn parts_of_a_suite_add_up_in_order_and_the_latest_wins() {
         let folder = tempfile::tempdir().unwrap();

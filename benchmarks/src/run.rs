@@ -48,6 +48,12 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) fn on_stores(&self, stores: &[Store]) -> Result<()> {
+        ensure!(
+            !stores
+                .iter()
+                .any(|store| matches!(store, Store::Simulated(network) if network.tls)),
+            "+tls needs a socket: use `bench.sh peers -e off,adaptive`"
+        );
         let cases = self.prepare()?;
         let (fixed, free): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.store.is_some());
         let fixed = fixed
@@ -138,6 +144,13 @@ fn summary(result: &QueryResult) -> String {
         megabytes(figures.peak_staged_bytes),
         or_dash(figures.peak_rss_bytes, megabytes),
     );
+    let traffic = figures.traffic.unwrap_or_default();
+    for (name, number) in [
+        ("LISTs", traffic.lists),
+        ("connections", traffic.connections),
+    ] {
+        line.extend((number > 0).then(|| format!("  {name} {}", count(number))));
+    }
     line.extend(
         figures
             .cancellation

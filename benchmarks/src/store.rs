@@ -12,8 +12,15 @@ use readahead_sim::{Fault, Profile, SimStore};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const HELP: &str = "Stores to run on: local (no simulation), none (a store without \
-    delay), s3, s3-express, upstream (or true), fixed:MS. Modifiers: +unlimited (bandwidth), \
-    +connection=MBPS, +link=MBPS, +slow=N (every Nth request waits ten times as long)";
+    delay), s3, s3-express, aws (s3+connection=60+list=120+rtt=2), upstream (or true), fixed:MS. \
+    Modifiers: +unlimited (bandwidth), +connection=MBPS, +link=MBPS, +slow=N (every Nth request \
+    waits ten times as long), +list=MS (more for a full page of a listing)";
+
+pub(crate) const SOCKET_HELP: &str = "The socket's delays: a store of `run` but local or \
+    upstream. Further modifiers: +tls, +rtt=MS (a new connection waits one, and two with +tls)";
+
+/// A round trip within a region, in ms.
+const NEARBY_RTT: NonZero<u32> = NonZero::new(2).unwrap();
 
 /// How many times the usual latency a slow request waits.
 pub(crate) const SLOW_FACTOR: u32 = 10;
@@ -34,10 +41,22 @@ pub(crate) struct Network {
     connection: Option<NonZero<u32>>,
     link: Option<NonZero<u32>>,
     pub(crate) slow_every: Option<NonZero<u32>>,
+    /// In ms.
+    list: Option<NonZero<u32>>,
+    rtt: Option<NonZero<u32>>,
+    pub(crate) tls: bool,
 }
 
 impl Network {
     pub(crate) const INSTANT: Self = Self::latency_alone(0);
+
+    /// S3 from within its region.
+    const AWS: Self = Self {
+        connection: NonZero::new(60),
+        list: NonZero::new(120),
+        rtt: Some(NEARBY_RTT),
+        ..Self::of(Profile::S3)
+    };
 
     const fn of(profile: Profile) -> Self {
         Self {
@@ -46,6 +65,9 @@ impl Network {
             connection: None,
             link: None,
             slow_every: None,
+            list: None,
+            rtt: None,
+            tls: false,
         }
     }
 
@@ -79,11 +101,25 @@ impl Network {
         })
     }
 
+    /// What a full page of a listing takes, beyond the time to its first byte.
+    pub(crate) fn listing_time(&self) -> Duration {
+        millis(self.list)
+    }
+
+    /// What a new connection takes before its first request: TCP's round trip, and TLS 1.3's.
+    pub(crate) fn set_up_time(&self) -> Duration {
+        match self.tls {
+            true => 2 * millis(self.rtt.or(Some(NEARBY_RTT))),
+            false => millis(self.rtt),
+        }
+    }
+
     pub(crate) fn simulate(&self, files: Arc<dyn ObjectStore>) -> SimStore {
         let [connection, link] = self.bandwidths();
         let store = SimStore::new(files, self.profile)
             .with_connection_bandwidth(connection)
-            .with_link_bandwidth(link);
+            .with_link_bandwidth(link)
+            .with_listing_time(self.listing_time());
         if let (Some(period), Some(latency)) = (self.slow_every, self.fixed_latency()) {
             store.set_faults(move |request| {
                 let is_slow = (request.index + 1).is_multiple_of(period.get() as usize);
@@ -100,12 +136,18 @@ impl Network {
             ("connection", self.connection),
             ("link", self.link),
             ("slow", self.slow_every),
+            ("list", self.list),
+            ("rtt", self.rtt),
         ];
         for (name, number) in numbers {
             text.extend(number.map(|number| format!("+{name}={number}")));
         }
-        text
+        text + if self.tls { "+tls" } else { "" }
     }
+}
+
+fn millis(ms: Option<NonZero<u32>>) -> Duration {
+    Duration::from_millis(ms.map_or(0, NonZero::get).into())
 }
 
 impl FromStr for Store {
@@ -118,10 +160,11 @@ impl FromStr for Store {
         let mut parts = text.split('+');
         let mut network = match parts.next().unwrap_or_default() {
             "none" => Network::INSTANT,
+            "aws" => Network::AWS,
             "true" => Network::of(Profile::Upstream),
             name => match name.parse() {
                 Ok(profile) => Network::of(profile),
-                Err(error) => bail!("{error}, or else local or none"),
+                Err(error) => bail!("{error}, or else aws, local or none"),
             },
         };
         for modifier in parts {
@@ -131,11 +174,14 @@ impl FromStr for Store {
             };
             match modifier.split_once('=') {
                 None if modifier == "unlimited" => network.unlimited = true,
+                None if modifier == "tls" => network.tls = true,
+                Some(("list", text)) => network.list = number(text)?,
+                Some(("rtt", text)) => network.rtt = number(text)?,
                 Some(("connection", text)) => network.connection = number(text)?,
                 Some(("link", text)) => network.link = number(text)?,
                 Some(("slow", text)) => network.slow_every = number(text)?,
                 _ => bail!(
-                    "unknown modifier +{modifier}: expected unlimited, connection=MBPS, link=MBPS or slow=N"
+                    "unknown modifier +{modifier}: expected unlimited, connection=MBPS, link=MBPS, slow=N, list=MS, rtt=MS or tls"
                 ),
             }
         }
@@ -148,10 +194,17 @@ impl FromStr for Store {
 
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Real => f.write_str("local"),
-            Self::Simulated(Network::INSTANT) => f.write_str("none"),
-            Self::Simulated(network) => write!(f, "{}{}", network.profile, network.modifiers()),
+        let Self::Simulated(network) = *self else {
+            return f.write_str("local");
+        };
+        let tls = if network.tls { "+tls" } else { "" };
+        match (Network {
+            tls: false,
+            ..network
+        }) {
+            Network::INSTANT => write!(f, "none{tls}"),
+            Network::AWS => write!(f, "aws{tls}"),
+            _ => write!(f, "{}{}", network.profile, network.modifiers()),
         }
     }
 }
@@ -179,6 +232,8 @@ mod tests {
         for (given, name) in [
             ("false", "local"),
             ("true", "upstream"),
+            ("s3+tls+rtt=2+list=120+connection=60", "aws+tls"),
+            ("aws+list=300", "s3+connection=60+list=300+rtt=2"),
             ("fixed:0+unlimited", "none"),
             ("fixed:50+slow=25+link=100", "fixed:50+link=100+slow=25"),
         ] {

@@ -1,5 +1,6 @@
 //! The suites: which queries run on which data, and how.
 
+mod lake;
 mod standard;
 mod synthetic;
 
@@ -25,6 +26,8 @@ pub(crate) enum Suite {
     RowGroup,
     /// The same at ten times the size (7 GB)
     RowGroup10,
+    /// 4,800 files in Hive's folders, and files named by URL, cold
+    Lake,
     /// TPC-H at scale factor 1, checked against TPC's answers
     Tpch,
     /// TPC-H at scale factor 10 (3 GB)
@@ -47,6 +50,7 @@ impl Suite {
     pub(crate) const SMALL: &[Self] = &[
         Self::Seed,
         Self::Shapes,
+        Self::Lake,
         Self::Tpch,
         Self::Tpcds,
         Self::ClickbenchSynthetic,
@@ -60,6 +64,7 @@ impl Suite {
             Self::Shapes10 => synthetic::shapes(data, 10),
             Self::RowGroup => synthetic::row_group(data, 1),
             Self::RowGroup10 => synthetic::row_group(data, 10),
+            Self::Lake => lake::cases(data),
             Self::Tpch => standard::tpch(data, 1),
             Self::Tpch10 => standard::tpch(data, 10),
             Self::Tpcds => standard::tpcds(data),
@@ -94,6 +99,8 @@ pub(crate) struct Case {
     pub(crate) name: String,
     pub(crate) query: Query,
     pub(crate) start: Start,
+    /// How often a new process runs the query. The times add up.
+    pub(crate) repeats: usize,
     pub(crate) dataset: Option<Dataset>,
     pub(crate) settings: Vec<(String, String)>,
     /// Set where the store is part of the case, and so not the user's to choose.
@@ -101,6 +108,7 @@ pub(crate) struct Case {
     /// The number of TPC-H's published answer, if one applies.
     pub(crate) tpch_answer: Option<u32>,
     tables: Vec<Table>,
+    by_url: bool,
     views: Vec<String>,
 }
 
@@ -113,11 +121,13 @@ impl Case {
                 mode: Mode::Collect,
             },
             start: Start::Warm,
+            repeats: 1,
             dataset: None,
             settings: Vec::new(),
             store: None,
             tpch_answer: None,
             tables,
+            by_url: false,
             views: Vec::new(),
         }
     }
@@ -139,6 +149,7 @@ impl Case {
             store,
             settings: self.settings.clone(),
             tables: self.tables.clone(),
+            by_url: self.by_url,
             views: self.views.clone(),
         }
     }

@@ -53,6 +53,8 @@ struct Session {
     ctx: SessionContext,
     /// Counts the requests. Local files have none.
     store: Option<Arc<SimStore>>,
+    /// The name and quoted URL of each table that queries give by URL.
+    urls: Vec<(String, String)>,
 }
 
 impl Session {
@@ -63,14 +65,18 @@ impl Session {
             .with_default_features()
             .with_read_ahead(ReadAhead::new().with_optimistic_planning())
             .build();
-        let ctx = SessionContext::new_with_state(state);
+        let mut ctx = SessionContext::new_with_state(state);
+        if setup.by_url {
+            ctx = ctx.enable_url_table();
+        }
         for (name, value) in &setup.settings {
             ctx.sql(&format!("SET {name} = {}", quoted(value))).await?;
         }
         guard_memory_pool(&ctx);
-        let session = Self {
+        let mut session = Self {
             store: register_store(&ctx, setup)?,
             ctx,
+            urls: Vec::new(),
         };
 
         let stopwatch = Stopwatch::start();
@@ -80,6 +86,10 @@ impl Session {
                 _ => quoted(&table.location),
             };
             let name = &table.name;
+            if setup.by_url {
+                session.urls.push((name.clone(), location));
+                continue;
+            }
             let sql = format!("CREATE EXTERNAL TABLE {name} STORED AS PARQUET LOCATION {location}");
             session.ctx.sql(&sql).await?;
         }
@@ -91,12 +101,20 @@ impl Session {
         Ok((session, reply))
     }
 
+    fn with_urls(&self, sql: &str) -> String {
+        self.urls.iter().fold(sql.to_owned(), |sql, (name, url)| {
+            sql.replace(&format!("FROM {name}"), &format!("FROM {url}"))
+        })
+    }
+
     fn traffic(&self) -> Option<Traffic> {
         let stats = self.store.as_ref()?.stats();
         Some(Traffic {
             gets: stats.gets as u64,
             other_requests: (stats.heads + stats.lists) as u64,
             bytes: stats.bytes,
+            lists: stats.lists as u64,
+            connections: 0,
         })
     }
 }

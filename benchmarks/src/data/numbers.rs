@@ -27,6 +27,8 @@ pub(crate) enum Shape {
     Small,
     /// 8 files of 105 columns.
     Wide,
+    /// One file of 4 kB.
+    Tiny,
 }
 
 impl Shape {
@@ -38,6 +40,7 @@ impl Shape {
             Self::FourLarge => "four_large",
             Self::Small => "small",
             Self::Wide => "wide",
+            Self::Tiny => "tiny",
         }
     }
 
@@ -48,6 +51,7 @@ impl Shape {
             Self::FourLarge => (1, 4 * scale, 1_787_500),
             Self::Small => (512 * scale, 1, 8192),
             Self::Wide => (8 * scale, 2, 30_000),
+            Self::Tiny => (1, 1, 100 * scale),
         };
         let columns = if self == Self::Wide { 104 } else { 4 };
         let indexed = matches!(self, Self::Groups | Self::Giant | Self::FourLarge);

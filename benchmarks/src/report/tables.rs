@@ -8,8 +8,15 @@ use crate::markdown::{Table, count, megabytes, millis, or_dash, ratio};
 use crate::protocol::Traffic;
 use crate::results::QueryResult;
 
-/// What S3 bills for a GET or a HEAD. A listing costs more, but is rare.
-const DOLLARS_PER_REQUEST: f64 = 0.40 / 1e6;
+/// What S3 bills for a GET or a HEAD, and for a page of a listing.
+const DOLLARS_PER_GET: f64 = 0.40 / 1e6;
+const DOLLARS_PER_LIST: f64 = 5.0 / 1e6;
+
+pub(super) fn dollars_per_thousand_runs(traffic: Traffic) -> String {
+    let gets = (traffic.gets + traffic.other_requests).saturating_sub(traffic.lists);
+    let dollars = gets as f64 * DOLLARS_PER_GET + traffic.lists as f64 * DOLLARS_PER_LIST;
+    format!("{:.2}", dollars * 1e3)
+}
 
 pub(super) fn method(group: &Group) -> String {
     let listed = |numbers: BTreeSet<usize>| {
@@ -55,9 +62,6 @@ pub(super) fn totals(group: &Group) -> Table {
         let traffic = figures()
             .filter_map(|figures| figures.traffic)
             .reduce(|a, b| a + b);
-        let price = |traffic: Traffic| {
-            (traffic.gets + traffic.other_requests) as f64 * DOLLARS_PER_REQUEST * 1e3
-        };
         let speed_ups = group
             .beside_off(*engine)
             .map(|(query, off, own)| (query, off / own));
@@ -84,7 +88,7 @@ pub(super) fn totals(group: &Group) -> Table {
             }),
             millis(figures().map(|figures| figures.cpu_ms).sum()),
             or_dash(traffic, |traffic| count(traffic.gets)),
-            or_dash(traffic, |traffic| format!("{:.2}", price(traffic))),
+            or_dash(traffic, dollars_per_thousand_runs),
             or_dash(traffic, |traffic| megabytes(traffic.bytes)),
             or_dash(
                 figures().filter_map(|figures| figures.peak_rss_bytes).max(),
@@ -97,12 +101,20 @@ pub(super) fn totals(group: &Group) -> Table {
 
 type Column = (&'static str, fn(&QueryResult) -> Option<String>);
 
-const COLUMNS: [Column; 12] = [
+const COLUMNS: [Column; 14] = [
     ("Of which opening", |r| r.figures.open_ms.map(millis)),
     ("First batch ms", |r| r.figures.first_batch_ms.map(millis)),
     ("CPU ms", |r| Some(millis(r.figures.cpu_ms))),
     ("GETs", |r| {
         r.figures.traffic.map(|traffic| count(traffic.gets))
+    }),
+    ("LISTs", |r| {
+        Some(r.figures.traffic?.lists).filter(|n| *n > 0).map(count)
+    }),
+    ("Connections", |r| {
+        Some(r.figures.traffic?.connections)
+            .filter(|n| *n > 0)
+            .map(count)
     }),
     ("Hedges", |r| {
         Some(r.figures.hedges).filter(|n| *n > 0).map(count)

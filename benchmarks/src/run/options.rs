@@ -92,6 +92,7 @@ impl RunOptions {
             tables.push(Table {
                 name: name.clone(),
                 location: url_of(location)?.into(),
+                partition_columns: Vec::new(),
             });
         }
         let numbered = (1..).zip(&self.sql);

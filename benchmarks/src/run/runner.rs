@@ -94,9 +94,8 @@ impl Runner {
                 table.location = socket.url_of(&table.location)?;
             }
             socket.take_traffic();
-            let (mut worker, opened) =
-                Worker::start(engine, &setup, Some(socket.address), self.timeout)?;
-            let mut reply = including(&opened, worker.run(&case.query)?);
+            let (mut worker, opened) = Worker::start(engine, &setup, Some(socket), self.timeout)?;
+            let mut reply = including(&opened, repeat(&mut worker, case)?);
             drop(worker);
             reply.figures.traffic = Some(socket.take_traffic());
             return Ok(reply);
@@ -105,7 +104,7 @@ impl Runner {
             return self.run_warm(engine, case, setup);
         }
         let (mut worker, opened) = Worker::start(engine, &setup, None, self.timeout)?;
-        let reply = worker.run(&case.query)?;
+        let reply = repeat(&mut worker, case)?;
         Ok(if case.start == Start::Cold {
             including(&opened, reply)
         } else {
@@ -124,16 +123,30 @@ impl Runner {
     }
 }
 
+/// The last run's answer, at the cost of all runs.
+fn repeat(worker: &mut Worker, case: &Case) -> Result<Reply> {
+    let mut reply = worker.run(&case.query)?;
+    for _ in 1..case.repeats {
+        reply = after(&reply, worker.run(&case.query)?);
+    }
+    Ok(reply)
+}
+
 /// Adds the cost of opening the tables to that of the query.
 fn including(opened: &Reply, mut reply: Reply) -> Reply {
+    reply.figures.open_ms = Some(opened.elapsed);
+    after(opened, reply)
+}
+
+fn after(earlier: &Reply, mut reply: Reply) -> Reply {
     let figures = &mut reply.figures;
-    reply.elapsed += opened.elapsed;
-    figures.open_ms = Some(opened.elapsed);
-    figures.first_batch_ms = figures.first_batch_ms.map(|ms| ms + opened.elapsed);
-    figures.cpu_ms += opened.figures.cpu_ms;
+    reply.elapsed += earlier.elapsed;
+    figures.first_batch_ms = figures.first_batch_ms.map(|ms| ms + earlier.elapsed);
+    figures.cpu_ms += earlier.figures.cpu_ms;
+    figures.peak_rss_bytes = figures.peak_rss_bytes.max(earlier.figures.peak_rss_bytes);
     figures.traffic = figures
         .traffic
-        .zip(opened.figures.traffic)
+        .zip(earlier.figures.traffic)
         .map(|(a, b)| a + b);
     reply
 }

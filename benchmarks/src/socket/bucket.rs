@@ -1,29 +1,33 @@
 //! The part of S3's protocol that reading Parquet takes: GET, HEAD and ListObjectsV2.
 
-use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
-use std::fs::{self, File};
+use std::fs::File;
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use httparse::Request;
 use percent_encoding::percent_decode_str;
-use url::form_urlencoded;
+
+use super::listing::Keys;
 
 pub(super) const BUCKET: &str = "bench";
 /// Files don't change during a run, so all can have one version and one date.
-const ETAG: &str = "\"0123456789abcdef0123456789abcdef\"";
+pub(super) const ETAG: &str = "\"0123456789abcdef0123456789abcdef\"";
 const HTTP_DATE: &str = "Wed, 01 Jan 2025 00:00:00 GMT";
-const ISO_DATE: &str = "2025-01-01T00:00:00.000Z";
-const KEYS_PER_PAGE: usize = 1000;
+pub(super) const ISO_DATE: &str = "2025-01-01T00:00:00.000Z";
 
-pub(super) struct Bucket(pub(super) PathBuf);
+pub(super) struct Bucket {
+    pub(super) root: PathBuf,
+    keys: Keys,
+}
 
 pub(super) struct Response {
     status: &'static str,
     headers: String,
     pub(super) body: Body,
+    /// Set if it is a page of a listing.
+    pub(super) listed_keys: Option<usize>,
 }
 
 pub(super) enum Body {
@@ -38,6 +42,7 @@ impl Response {
             status,
             headers: "Content-Type: application/xml\r\n".to_owned(),
             body,
+            listed_keys: None,
         }
     }
 
@@ -58,6 +63,11 @@ impl Response {
 }
 
 impl Bucket {
+    pub(super) fn new(root: PathBuf) -> Self {
+        let keys = Keys::under(&root);
+        Self { root, keys }
+    }
+
     pub(super) fn respond(&self, request: &Request<'_, '_>) -> Result<Response> {
         if !matches!(request.method, Some("GET" | "HEAD")) {
             return Ok(Response::error(
@@ -73,7 +83,13 @@ impl Bucket {
             .map(|key| key.trim_start_matches('/'))
         {
             None => Ok(Response::error("404 Not Found", "NoSuchBucket")),
-            Some("") => self.list(query),
+            Some("") => {
+                let (xml, keys) = self.keys.page(query)?;
+                Ok(Response {
+                    listed_keys: Some(keys),
+                    ..Response::xml("200 OK", &xml)
+                })
+            }
             Some(key) => {
                 let range = request
                     .headers
@@ -94,7 +110,7 @@ impl Bucket {
         let is_plain = Path::new(key)
             .components()
             .all(|part| matches!(part, Component::Normal(_)));
-        is_plain.then(|| self.0.join(key))
+        is_plain.then(|| self.root.join(key))
     }
 
     fn get(&self, key: &str, range: Option<&str>) -> Result<Response> {
@@ -122,76 +138,9 @@ impl Bucket {
             status,
             headers,
             body: Body::File(file, range),
+            listed_keys: None,
         })
     }
-
-    fn list(&self, query: &str) -> Result<Response> {
-        let query: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
-        let parameter = |name: &str| query.get(name).map_or("", |value| value.as_ref());
-        let (prefix, is_shallow) = (parameter("prefix"), !parameter("delimiter").is_empty());
-        let mut keys = BTreeSet::new();
-        self.find_keys(
-            &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)],
-            is_shallow,
-            &mut keys,
-        );
-        let after = parameter("continuation-token").max(parameter("start-after"));
-        let mut keys = keys
-            .iter()
-            .filter(|key| key.starts_with(prefix) && key.as_str() > after);
-        let page: Vec<_> = keys.by_ref().take(KEYS_PER_PAGE).collect();
-
-        let mut xml = format!(
-            "<ListBucketResult><Name>{BUCKET}</Name><KeyCount>{}</KeyCount>",
-            page.len()
-        );
-        match page.last().filter(|_| keys.next().is_some()) {
-            Some(last) => write!(
-                xml,
-                "<IsTruncated>true</IsTruncated><NextContinuationToken>{}</NextContinuationToken>",
-                escaped(last)
-            )?,
-            None => xml += "<IsTruncated>false</IsTruncated>",
-        }
-        let (folders, files): (Vec<_>, Vec<_>) =
-            page.into_iter().partition(|key| key.ends_with('/'));
-        for key in files {
-            let size = fs::metadata(self.0.join(key))?.len();
-            write!(
-                xml,
-                "<Contents><Key>{}</Key><LastModified>{ISO_DATE}</LastModified>",
-                escaped(key)
-            )?;
-            write!(xml, "<ETag>{ETAG}</ETag><Size>{size}</Size></Contents>")?;
-        }
-        for key in folders {
-            write!(
-                xml,
-                "<CommonPrefixes><Prefix>{}</Prefix></CommonPrefixes>",
-                escaped(key)
-            )?;
-        }
-        Ok(Response::xml("200 OK", &(xml + "</ListBucketResult>")))
-    }
-
-    /// A shallow search gives a subfolder as one key, with a slash at its end.
-    fn find_keys(&self, folder: &str, is_shallow: bool, keys: &mut BTreeSet<String>) {
-        let entries = self
-            .path_of(folder)
-            .and_then(|path| fs::read_dir(path).ok());
-        for entry in entries.into_iter().flatten().flatten() {
-            let key = format!("{folder}{}", entry.file_name().to_string_lossy());
-            match (entry.path().is_dir(), is_shallow) {
-                (true, false) => self.find_keys(&(key + "/"), false, keys),
-                (true, true) => keys.extend([key + "/"]),
-                (false, _) => keys.extend([key]),
-            }
-        }
-    }
-}
-
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;")
 }
 
 /// The bytes that a `Range` header selects from `size`, if any.

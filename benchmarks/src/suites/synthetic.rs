@@ -5,7 +5,7 @@ use crate::data::{DataDir, Dataset, Shape};
 use crate::protocol::Mode;
 use crate::store::{Network, Store};
 
-const SUMS: &str = "SELECT sum(c0), sum(c1), sum(c2), sum(c3), sum(id) FROM t";
+pub(super) const SUMS: &str = "SELECT sum(c0), sum(c1), sum(c2), sum(c3), sum(id) FROM t";
 const SPARSE_SUMS: &str = "SELECT sum(c3), sum(c27), sum(c51), sum(c75), sum(c99) FROM t";
 const SCAN: &str = "SELECT * FROM t";
 const LIMIT: &str = "SELECT * FROM t WHERE c0 % 2 = 0 LIMIT 10";

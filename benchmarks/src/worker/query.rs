@@ -32,7 +32,7 @@ impl Session {
             store.reset();
         }
         let stopwatch = Stopwatch::start();
-        let frame = self.ctx.sql(&query.sql).await?;
+        let frame = self.ctx.sql(&self.with_urls(&query.sql)).await?;
         let (cut_at_start, cut_at_end) = match frame.logical_plan() {
             LogicalPlan::Limit(limit) => (limit.skip.is_some(), limit.fetch.is_some()),
             _ => (false, false),
