@@ -111,7 +111,8 @@ async fn a_limited_factory_gives_the_right_rows_no_later_than_under_off() {
 async fn a_factory_that_passes_the_file_on_notices_a_replacement() {
     let (rig, mut query) = start(Policy::Adaptive, Quirk::SerialRanges).await;
     query.take(1).await.unwrap();
-    rig.put("t", std::slice::from_ref(&GROUPS)).await;
+    let new = Layout::megabytes(32).replacement(Difference::AllValues);
+    rig.put("t", &[new]).await;
     let error = query.finish().await.unwrap_err().to_string();
     assert!(
         error.contains("t/00000.parquet") && error.contains("replaced"),

@@ -4,10 +4,13 @@
 //! paused, so times are exact and leave the CPU out.
 
 mod budget;
+mod caches;
 mod custom_readers;
 mod faults;
 mod hedging;
 mod io_runtime;
+mod like_stock;
+mod links;
 mod memory;
 mod off;
 mod opening;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use datafusion::arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use datafusion::parquet::file::properties::{
@@ -22,6 +22,26 @@ pub(crate) struct Layout {
     pub(crate) page_rows: usize,
     pub(crate) payload_bytes: usize,
     pub(crate) first_id: i64,
+}
+
+/// How a file differs from the one that it replaces.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Difference {
+    /// Every value and so the footer, but not the size.
+    AllValues,
+    /// Every value, and the size.
+    Longer,
+    Shorter,
+    /// Every byte of `payload`. The size, the footer and the other columns stay.
+    Payload,
+}
+
+impl Difference {
+    pub(crate) const ALL: [Self; 4] = [Self::AllValues, Self::Longer, Self::Shorter, Self::Payload];
+
+    pub(crate) fn keeps_size(self) -> bool {
+        matches!(self, Self::AllValues | Self::Payload)
+    }
 }
 
 impl Layout {
@@ -69,6 +89,37 @@ impl Layout {
 
     pub(crate) fn file(self) -> Bytes {
         write(&self.rows(), self.properties())
+    }
+
+    /// Another version of [`Self::file`].
+    pub(crate) fn replacement(self, difference: Difference) -> Bytes {
+        let shift = if difference == Difference::Payload {
+            0
+        } else {
+            1000
+        };
+        let rows = Self {
+            first_id: self.first_id + shift,
+            ..self
+        }
+        .rows();
+        let mut columns = rows.columns().to_vec();
+        let invert = |payload: &[u8]| {
+            payload[..8]
+                .iter()
+                .map(|byte| !byte)
+                .collect::<Vec<_>>()
+                .repeat(payload.len() / 8)
+        };
+        let payloads = rows["payload"].as_binary::<i32>().iter().flatten();
+        columns[2] = Arc::new(BinaryArray::from_iter_values(payloads.map(invert)));
+        let rows = RecordBatch::try_new(rows.schema(), columns).unwrap();
+        let properties = match difference {
+            Difference::Longer => self.properties().set_created_by("x".repeat(60)),
+            Difference::Shorter => self.properties().set_created_by("x".into()),
+            Difference::AllValues | Difference::Payload => self.properties(),
+        };
+        write(&rows, properties)
     }
 
     /// `count` files whose ids follow on from each other.

@@ -1,5 +1,6 @@
 //! Files, sessions and request logs for the tests.
 
+mod cost;
 mod files;
 mod pool;
 mod rig;
@@ -10,9 +11,9 @@ use std::time::Duration;
 
 use datafusion_readahead::Policy;
 use object_store::memory::InMemory;
-use readahead_sim::{Kind, Profile, Request, SimStore};
+use readahead_sim::{Kind, Profile, Quirk, Request, SimStore};
 
-pub(crate) use files::{GROUPS, Layout, footer, properties, row_group, write};
+pub(crate) use files::{Difference, GROUPS, Layout, footer, properties, row_group, write};
 pub(crate) use pool::{OwnPool, pools};
 pub(crate) use rig::{Answer, Rig, Rows, Running, STORE};
 
@@ -26,6 +27,16 @@ pub(crate) const SCAN: &str = "SELECT * FROM t";
 
 /// The policies that keep many requests in flight.
 pub(crate) const CONCURRENT: [Policy; 2] = [Policy::Streaming, Policy::Adaptive];
+
+pub(crate) const QUIRKS: [Quirk; 7] = [
+    Quirk::ListedEtagDiffers,
+    Quirk::Mirrors(2),
+    Quirk::Mirrors(5),
+    Quirk::RefusesIfMatch,
+    Quirk::IgnoresIfMatch,
+    Quirk::WeakEtags,
+    Quirk::FrozenTimes,
+];
 
 /// Every policy but `off`.
 pub(crate) fn policies() -> impl Iterator<Item = Policy> {

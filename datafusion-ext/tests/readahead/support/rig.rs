@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) const STORE: &str = "sim://store";
 /// On the paused clock this passes at once when nothing else can happen.
-const DEADLOCK: Duration = Duration::from_secs(600);
+const DEADLOCK: Duration = Duration::from_secs(4 * 3600);
 
 /// One partition and batches of 25 rows, unless a test sets otherwise.
 pub(crate) struct Rig {
@@ -225,7 +225,7 @@ pub(crate) struct Answer {
 pub(crate) struct Rows(pub(crate) Vec<Vec<ScalarValue>>);
 
 impl Rows {
-    fn of(batches: &[RecordBatch]) -> Self {
+    pub(crate) fn of(batches: &[RecordBatch]) -> Self {
         let row = |batch: &RecordBatch, n| {
             let value = |column: &ArrayRef| ScalarValue::try_from_array(column, n).unwrap();
             batch.columns().iter().map(value).collect()

@@ -1,0 +1,234 @@
+//! Whether a run ended as it may.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use datafusion::common::ScalarValue;
+use readahead_sim::{Outcome, Quirk};
+
+use super::client::{Played, play};
+use super::lake::{Lake, Replacement};
+use super::queries::{Entry, Query};
+use super::scenario::Scenario;
+use super::world::{Change, Moment, Trouble};
+use crate::support::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ending {
+    ReadAhead,
+    NothingAhead,
+    /// The right rows, although a request failed.
+    Recovered,
+    /// The rows of a file's replacement.
+    NewRows,
+    /// An error that names a file that was replaced.
+    Replaced,
+    /// A clear error, where `off` fails too.
+    FailsAsOff,
+    Dropped,
+}
+
+impl Ending {
+    pub(super) const ALL: [Self; 7] = [
+        Self::ReadAhead,
+        Self::NothingAhead,
+        Self::Recovered,
+        Self::NewRows,
+        Self::Replaced,
+        Self::FailsAsOff,
+        Self::Dropped,
+    ];
+}
+
+pub(super) struct Judge<'a> {
+    lake: &'a Lake,
+    prints_requests: bool,
+    /// Seeds share these, so that `off` runs only when one needs an excuse.
+    right_rows: HashMap<(&'static str, Option<Replacement>), Rows>,
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn new(lake: &'a Lake, prints_requests: bool) -> Self {
+        Self {
+            lake,
+            prints_requests,
+            right_rows: HashMap::new(),
+        }
+    }
+
+    /// Panics if the run is at fault.
+    pub(super) fn try_case(&mut self, scenario: &Scenario) -> Ending {
+        let played = play(scenario, self.lake, self.prints_requests);
+        let replacement = match scenario.world.change {
+            Some((_, Change::Replace(replacement))) if played.has_changed => Some(replacement),
+            _ => None,
+        };
+        let mut has_new_rows = false;
+        for answer in &played.answers {
+            if !self.is_right(scenario.query, None, &answer.rows) {
+                self.assert_new(scenario, replacement, &answer.rows);
+                has_new_rows = true;
+            }
+        }
+        match &played.end {
+            None => Ending::Dropped,
+            Some(Err(error)) => self.excuse(scenario, replacement, &error.to_string()),
+            Some(Ok(())) if has_new_rows => Ending::NewRows,
+            Some(Ok(())) => {
+                if let Some(replacement) = replacement {
+                    self.assert_as_fresh_as_off(scenario, replacement, &played);
+                }
+                if played
+                    .requests
+                    .iter()
+                    .any(|request| request.outcome == Outcome::Failed)
+                {
+                    Ending::Recovered
+                } else if played
+                    .answers
+                    .iter()
+                    .any(|answer| answer.metrics.bytes_ahead > 0)
+                {
+                    Ending::ReadAhead
+                } else {
+                    Ending::NothingAhead
+                }
+            }
+        }
+    }
+
+    fn assert_new(&mut self, scenario: &Scenario, replacement: Option<Replacement>, rows: &Rows) {
+        let Some(replacement) = replacement else {
+            panic!("wrong rows: {rows:?}");
+        };
+        let is_new = self.is_right(scenario.query, Some(replacement), rows);
+        assert!(
+            is_new || is_hidden(scenario, replacement),
+            "neither the old rows nor the new: {rows:?}"
+        );
+    }
+
+    fn assert_as_fresh_as_off(
+        &mut self,
+        scenario: &Scenario,
+        replacement: Replacement,
+        played: &Played,
+    ) {
+        let query = scenario.query;
+        let is_before_query = matches!(scenario.world.change, Some((Moment::BeforeQuery, _)));
+        // Under a limit, each may have read another file.
+        if !is_before_query || is_hidden(scenario, replacement) || picks_any_rows(query) {
+            return;
+        }
+        let mut is_new = |rows| self.is_right(query, Some(replacement), rows);
+        if !is_new(&played.answers.last().unwrap().rows)
+            && let Some(rows) = self.rows_under_off(scenario)
+        {
+            assert!(
+                !self.is_right(query, Some(replacement), &rows),
+                "the old rows, where `off` gives the new"
+            );
+        }
+    }
+
+    fn excuse(&self, scenario: &Scenario, replacement: Option<Replacement>, error: &str) -> Ending {
+        let is_bug = error.contains("Internal error") || error.contains("panic");
+        assert!(!is_bug, "{error}");
+        if replacement.is_some_and(|(path, _)| error.contains(path)) {
+            return Ending::Replaced;
+        }
+        let off_fails = |scenario: &Scenario| self.rows_under_off(scenario).is_none();
+        assert!(
+            off_fails(scenario)
+                || without_lucky_limit(scenario).is_some_and(|whole| off_fails(&whole)),
+            "`off` passes, yet: {error}"
+        );
+        let mut places = scenario
+            .query
+            .tables
+            .iter()
+            .map(|table| table.location().trim_end_matches('/'));
+        assert!(
+            places.any(|place| error.contains(place)),
+            "no file or folder is named: {error}"
+        );
+        Ending::FailsAsOff
+    }
+
+    /// `None` if it fails. It may panic on a file that was replaced under it.
+    fn rows_under_off(&self, scenario: &Scenario) -> Option<Rows> {
+        let off = || play(&scenario.under_off(), self.lake, self.prints_requests);
+        let mut played = catch_unwind(AssertUnwindSafe(off)).ok()?;
+        played.end?.ok()?;
+        played.answers.pop().map(|answer| answer.rows)
+    }
+
+    fn is_right(&mut self, query: Query, replacement: Option<Replacement>, rows: &Rows) -> bool {
+        let (rows, right) = (
+            comparable(rows.clone()),
+            self.right_rows(query, replacement),
+        );
+        let Some(whole) = query.without_limit().filter(|_| picks_any_rows(query)) else {
+            return rows == *right;
+        };
+        let has_right_count = rows.0.len() == right.0.len();
+        let candidates = self.right_rows(whole, replacement);
+        has_right_count
+            && rows.0.is_sorted_by(|a, b| a < b)
+            && rows.0.iter().all(|row| candidates.0.contains(row))
+    }
+
+    fn right_rows(&mut self, query: Query, replacement: Option<Replacement>) -> &Rows {
+        self.right_rows
+            .entry((query.template, replacement))
+            .or_insert_with(|| {
+                let mut calm = Scenario::calm(query);
+                calm.world.change =
+                    replacement.map(|new| (Moment::BeforeQuery, Change::Replace(new)));
+                let mut played = play(&calm, self.lake, false);
+                played.end.unwrap().unwrap();
+                comparable(played.answers.remove(0).rows)
+            })
+    }
+}
+
+/// Where each answer may have another ETag, only its size gives a replacement away.
+fn is_hidden(scenario: &Scenario, (_, difference): Replacement) -> bool {
+    let mut quirks = scenario.world.quirks.iter();
+    difference.keeps_size() && quirks.any(|quirk| matches!(quirk, Quirk::Mirrors(_)))
+}
+
+fn picks_any_rows(query: Query) -> bool {
+    query.without_limit().is_some() && !query.template.contains("ORDER BY")
+}
+
+/// Partitions race to fill a limit, and so do footers that are read while planning. Then it is
+/// luck whether `off` stops short of a damaged range, and what counts is whether it could read all.
+fn without_lucky_limit(scenario: &Scenario) -> Option<Scenario> {
+    let plans_from_footers = matches!(scenario.entry, Entry::Url | Entry::RegisterParquet);
+    let has_many_files = scenario
+        .query
+        .tables
+        .iter()
+        .any(|table| table.location().ends_with('/'));
+    let is_race = scenario.partitions > 1 || plans_from_footers && has_many_files;
+    let has_damage = scenario.world.troubles.iter().any(Trouble::is_lasting);
+    let query = scenario
+        .query
+        .without_limit()
+        .filter(|_| is_race && has_damage)?;
+    Some(Scenario {
+        query,
+        ..scenario.clone()
+    })
+}
+
+/// Sorted, and with one type for `payload`, whether its schema was declared or inferred.
+fn comparable(mut rows: Rows) -> Rows {
+    for value in rows.0.iter_mut().flatten() {
+        if let ScalarValue::BinaryView(bytes) = value {
+            *value = ScalarValue::Binary(bytes.take());
+        }
+    }
+    rows.sorted()
+}
