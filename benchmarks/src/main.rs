@@ -24,6 +24,7 @@ use datafusion_readahead::Policy;
 
 use data::DataDir;
 use engine::Engine;
+use report::FigureOptions;
 use run::{Run, RunOptions};
 use store::Store;
 use suites::Suite;
@@ -96,6 +97,8 @@ enum Command {
     Compare { baseline: PathBuf, other: PathBuf },
     /// Writes report.md and SVG charts into the folder of RESULTS_NAME
     Report,
+    /// Measures and writes the tables and charts of docs/benchmarks.md, in about ten minutes
+    Figures(FigureOptions),
     /// Answers the requests of `run` on standard input
     #[command(hide = true)]
     Worker,
@@ -141,6 +144,11 @@ fn main() -> Result<()> {
         }
         Command::Sweep => bail!("the sweep is a program of its own: run `bench.sh sweep`"),
         Command::Report => report::write(&results),
+        Command::Figures(options) => options.make(
+            &folders.data_dir,
+            &folders.results_dir,
+            &folders.results_name,
+        ),
         Command::Worker => worker::serve(),
     }
 }

@@ -1,6 +1,7 @@
 //! Markdown tables and SVG charts from a folder of results.
 
 mod charts;
+mod figures;
 mod group;
 mod tables;
 
@@ -17,6 +18,7 @@ use crate::results::file_name;
 use crate::run::SOCKET_PREFIX;
 use crate::store::Store;
 use charts::{Bar, Line};
+pub(crate) use figures::FigureOptions;
 use group::Group;
 
 /// Beyond this many queries, a chart shows their total.

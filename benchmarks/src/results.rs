@@ -22,6 +22,8 @@ pub(crate) struct Context {
     benchmark_version: String,
     datafusion_version: String,
     pub(crate) num_cpus: usize,
+    #[serde(default)]
+    pub(crate) processor: Option<String>,
     start_time: u64,
     arguments: Vec<String>,
     #[serde(flatten)]
@@ -62,6 +64,13 @@ pub(crate) fn now() -> u64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
         .map_or(0, |time| time.as_secs())
+}
+
+/// Its model. Only Linux tells.
+fn processor() -> Option<String> {
+    let info = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let line = info.lines().find(|line| line.starts_with("model name"))?;
+    Some(line.split_once(':')?.1.trim().to_owned())
 }
 
 /// Of an even number, the lower of the middle two: always a run that took place.
@@ -128,6 +137,7 @@ impl Results {
             benchmark_version: env!("CARGO_PKG_VERSION").to_owned(),
             datafusion_version: datafusion::DATAFUSION_VERSION.to_owned(),
             num_cpus: thread::available_parallelism()?.get(),
+            processor: processor(),
             start_time: queries
                 .iter()
                 .map(|result| result.start_time)

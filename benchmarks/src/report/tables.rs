@@ -99,7 +99,7 @@ pub(super) fn totals(group: &Group) -> Table {
     table
 }
 
-type Column = (&'static str, fn(&QueryResult) -> Option<String>);
+pub(super) type Column = (&'static str, fn(&QueryResult) -> Option<String>);
 
 const COLUMNS: [Column; 14] = [
     ("Of which opening", |r| r.figures.open_ms.map(millis)),
