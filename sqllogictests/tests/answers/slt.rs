@@ -1,17 +1,25 @@
-//! Runs the files in `test_files/` under every setup, on a simulated store or an S3 server.
+//! Runs the files in `test_files/` under every setup, on a simulated store or a real server.
 
-use std::env;
 use std::path::Path;
 use std::sync::Arc;
+use std::{env, fmt};
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_readahead::{Policy, ReadAheadExt};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt};
 use object_store::aws::AmazonS3Builder;
+use object_store::http::HttpBuilder;
 use object_store::memory::InMemory;
+use object_store::path::Path as Key;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{
+    ClientOptions, CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
 use readahead_sim::{Profile, SimStore};
 use url::Url;
 
@@ -21,32 +29,138 @@ use crate::shared::engine::Engine;
 use crate::shared::setup::{Activity, Setup};
 use crate::table::STORE_URL;
 
-/// A server that `READAHEAD_TEST_S3_*` describe. Nothing else is taken from the environment.
-struct S3Server {
-    endpoint: String,
+/// A server that `READAHEAD_TEST_*` describe. Nothing else is taken from the environment.
+struct Server {
+    url: String,
+    connect: fn(&str) -> Box<dyn ObjectStore>,
 }
 
-impl S3Server {
+impl Server {
     fn from_env() -> Option<Self> {
-        let endpoint = env::var("READAHEAD_TEST_S3_ENDPOINT").ok()?;
-        Some(Self { endpoint })
+        let named = |name, connect| {
+            Some(Self {
+                url: variable(name)?,
+                connect,
+            })
+        };
+        named("S3_ENDPOINT", s3 as fn(&str) -> _)
+            .or_else(|| named("WEBDAV_URL", webdav))
+            .or_else(|| named("AZURE_ENDPOINT", azure))
     }
 
-    /// A prefix of the bucket that no other run uses.
+    /// A prefix that no other run uses, on a client of its own: connections end with their runtime.
     fn empty_store(&self) -> Arc<dyn ObjectStore> {
-        let required = |name: &str| {
-            let variable = format!("READAHEAD_TEST_S3_{name}");
-            env::var(&variable).unwrap_or_else(|_| panic!("an endpoint needs {variable} too"))
-        };
-        let bucket = AmazonS3Builder::new()
-            .with_endpoint(&self.endpoint)
-            .with_allow_http(true)
-            .with_bucket_name(required("BUCKET"))
-            .with_region(required("REGION"))
-            .with_access_key_id(required("ACCESS_KEY_ID"))
-            .with_secret_access_key(required("SECRET_ACCESS_KEY"));
         let prefix = format!("slt-{:016x}", rand::random::<u64>());
-        Arc::new(PrefixStore::new(bucket.build().unwrap(), prefix))
+        Arc::new(PrefixStore::new((self.connect)(&self.url), prefix))
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(format!("READAHEAD_TEST_{name}")).ok()
+}
+
+fn required(name: &str) -> String {
+    variable(name).unwrap_or_else(|| panic!("this server needs READAHEAD_TEST_{name} too"))
+}
+
+fn s3(endpoint: &str) -> Box<dyn ObjectStore> {
+    let bucket = AmazonS3Builder::new()
+        .with_endpoint(endpoint)
+        .with_allow_http(true)
+        .with_bucket_name(required("S3_BUCKET"))
+        .with_region(required("S3_REGION"))
+        .with_access_key_id(required("S3_ACCESS_KEY_ID"))
+        .with_secret_access_key(required("S3_SECRET_ACCESS_KEY"));
+    Box::new(bucket.build().unwrap())
+}
+
+fn webdav(url: &str) -> Box<dyn ObjectStore> {
+    let options = ClientOptions::new().with_allow_http(true);
+    let server = HttpBuilder::new()
+        .with_url(url)
+        .with_client_options(options);
+    Box::new(FolderByFolder(Arc::new(server.build().unwrap())))
+}
+
+#[cfg(feature = "azure")]
+fn azure(endpoint: &str) -> Box<dyn ObjectStore> {
+    use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+    let container = MicrosoftAzureBuilder::new()
+        .with_endpoint(endpoint.to_owned())
+        .with_allow_http(true)
+        .with_account(required("AZURE_ACCOUNT"))
+        .with_container_name(required("AZURE_CONTAINER"))
+        .with_config(AzureConfigKey::SasKey, required("AZURE_SAS"));
+    Box::new(container.build().unwrap())
+}
+
+#[cfg(not(feature = "azure"))]
+fn azure(endpoint: &str) -> Box<dyn ObjectStore> {
+    panic!("{endpoint} needs `--features azure`")
+}
+
+/// Lists one folder at a time, because nginx refuses the `Depth: infinity` of `HttpStore::list`.
+#[derive(Debug)]
+struct FolderByFolder(Arc<dyn ObjectStore>);
+
+impl fmt::Display for FolderByFolder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for FolderByFolder {
+    fn list(&self, prefix: Option<&Key>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (store, prefix) = (Arc::clone(&self.0), prefix.cloned());
+        let walk = async move {
+            let (mut folders, mut files) = (vec![prefix], Vec::new());
+            while let Some(folder) = folders.pop() {
+                let listing = store.list_with_delimiter(folder.as_ref()).await?;
+                folders.extend(listing.common_prefixes.into_iter().map(Some));
+                files.extend(listing.objects);
+            }
+            // Some expected answers rest on the order in which S3 lists.
+            files.sort_by(|a, b| a.location.cmp(&b.location));
+            Result::<_>::Ok(stream::iter(files).map(Ok))
+        };
+        walk.try_flatten_stream().boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Key>) -> Result<ListResult> {
+        self.0.list_with_delimiter(prefix).await
+    }
+
+    async fn get_opts(&self, key: &Key, options: GetOptions) -> Result<GetResult> {
+        self.0.get_opts(key, options).await
+    }
+
+    async fn put_opts(
+        &self,
+        key: &Key,
+        data: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        self.0.put_opts(key, data, options).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        key: &Key,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.0.put_multipart_opts(key, options).await
+    }
+
+    async fn copy_opts(&self, from: &Key, to: &Key, options: CopyOptions) -> Result<()> {
+        self.0.copy_opts(from, to, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        keys: BoxStream<'static, Result<Key>>,
+    ) -> BoxStream<'static, Result<Key>> {
+        self.0.delete_stream(keys)
     }
 }
 
@@ -97,7 +211,7 @@ fn our_slt_files_pass_under_every_policy() {
     let mut scripts = datafusion_sqllogictest::read_dir_recursive(folder).unwrap();
     scripts.retain(|path| path.extension().is_some_and(|kind| kind == "slt"));
     scripts.sort();
-    let (server, fixtures) = (S3Server::from_env(), fixtures());
+    let (server, fixtures) = (Server::from_env(), fixtures());
     let mut failures = Vec::new();
     for setup in Setup::all() {
         let mut activity = Activity::default();
@@ -130,11 +244,8 @@ fn our_slt_files_pass_under_every_policy() {
         );
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    if let Some(S3Server { endpoint }) = server {
-        announce(&format!(
-            "{} .slt files passed on {endpoint}",
-            scripts.len()
-        ));
+    if let Some(Server { url, .. }) = server {
+        announce(&format!("{} .slt files passed on {url}", scripts.len()));
     }
 }
 

@@ -1,0 +1,9 @@
+//! The shell, run as a user runs it.
+
+#[cfg(unix)]
+mod descriptors;
+mod hosts;
+mod servers;
+mod session;
+mod settings;
+mod store;
