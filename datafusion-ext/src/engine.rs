@@ -3,19 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::common::{Result, config_err};
-use tokio::runtime::Handle;
 
-use crate::memory::Memory;
+use crate::planning::Shared;
 use crate::policy::{Policy, Strategy};
-use crate::store::Stores;
+use crate::store::Queries;
 
 /// It is both a session extension and the fetch policy.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Engine {
-    pub(crate) memory: Arc<Memory>,
-    pub(crate) stores: Arc<Stores>,
-    pub(crate) io_runtime: Option<Handle>,
-    pub(crate) is_optimistic: bool,
+    pub(crate) shared: Shared,
+    pub(crate) queries: Arc<Queries>,
     pub(crate) custom: Option<Arc<dyn Strategy>>,
 }
 

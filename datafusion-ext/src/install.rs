@@ -1,6 +1,7 @@
 //! Puts the extension into a session.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use datafusion::common::Result;
@@ -13,7 +14,7 @@ use tokio::runtime::Handle;
 use crate::engine::Engine;
 use crate::memory::Memory;
 use crate::settings::Settings;
-use crate::{Policy, Strategy, planning};
+use crate::{Policy, Progress, Strategy, planning};
 
 /// Read-ahead for a session: its first settings, and the state of its scans.
 ///
@@ -76,6 +77,11 @@ impl ReadAhead {
         self.with_setting("min_latency", &format!("{}us", latency.as_micros()))
     }
 
+    /// Sets `readahead.schema_files`: how many files a table's schema is merged from.
+    pub fn with_schema_files(self, files: usize) -> Result<Self> {
+        self.with_setting("schema_files", &files.to_string())
+    }
+
     /// Does what `SET readahead.<name> = '<value>'` does.
     pub fn with_setting(mut self, name: &str, value: &str) -> Result<Self> {
         self.settings.set(name, value)?;
@@ -84,19 +90,29 @@ impl ReadAhead {
 
     /// Runs requests on `runtime`, so that busy decoding can't time them out.
     pub fn with_io_runtime(mut self, runtime: Handle) -> Self {
-        self.engine.io_runtime = Some(runtime);
+        self.engine.shared.io_runtime = Some(runtime);
         self
     }
 
-    /// Saves `adaptive` a round trip in each query on a single-file table: the
+    /// Saves a round trip in each query on a single-file table: the
     /// query starts while the store is asked whether the file has changed. It
     /// returns nothing until then, and starts again if so.
     ///
     /// Such a plan has one partition, and a node of ours at its root. Leave this
     /// off if you serialize, distribute or rewrite physical plans.
     pub fn with_optimistic_planning(mut self) -> Self {
-        self.engine.is_optimistic = true;
+        self.engine.shared.is_optimistic = true;
         self
+    }
+
+    /// What its sessions have listed, opened and read so far.
+    pub fn progress(&self) -> Progress {
+        let totals = &self.engine.shared.stores.totals;
+        Progress {
+            files_listed: totals.files_listed.load(Relaxed),
+            files_opened: totals.files_opened.load(Relaxed),
+            bytes: totals.bytes.load(Relaxed),
+        }
     }
 }
 
@@ -115,16 +131,16 @@ impl ReadAheadExt for SessionStateBuilder {
         } = read_ahead;
         if let Some(runtime) = self.runtime_env() {
             match Memory::guarding(&runtime.memory_pool) {
-                Some(memory) => engine.memory = memory,
-                None => *runtime = engine.memory.guard(runtime),
+                Some(memory) => engine.shared.memory = memory,
+                None => *runtime = engine.shared.memory.guard(runtime),
             }
         }
+        planning::install(&mut self, engine.shared.clone());
         let engine = Arc::new(engine);
         let config = self.config().get_or_insert_with(SessionConfig::new);
         config.options_mut().extensions.insert(settings);
         config.set_extension(Arc::new(SessionFetchPolicy(Arc::clone(&engine) as _)));
         config.set_extension(engine);
-        planning::install(&mut self);
         self
     }
 }
@@ -140,7 +156,7 @@ pub fn guard_memory_pool(ctx: &SessionContext) {
     let Some(engine) = state.config().get_extension::<Engine>() else {
         return;
     };
-    let guarded = engine.memory.guard(state.runtime_env());
+    let guarded = engine.shared.memory.guard(state.runtime_env());
     if !Arc::ptr_eq(&guarded, state.runtime_env()) {
         *state = planning::with_runtime(&state, guarded);
     }

@@ -28,9 +28,13 @@ mod memory;
 mod metrics;
 mod planning;
 mod policy;
+mod progress;
 mod settings;
 mod store;
 
 pub use install::{ReadAhead, ReadAheadExt, guard_memory_pool};
-pub use metrics::ScanMetrics;
+pub use metrics::{Bound, ScanMetrics};
+#[cfg(feature = "sql")]
+pub use planning::statement_to_plan;
 pub use policy::{Pattern, Policy, Situation, Strategy};
+pub use progress::Progress;

@@ -35,9 +35,8 @@ fn assert_only_the_store_is_asked(region: Option<&str>) {
         let error = run(&mut shell, &[statement]).unwrap_err();
         let case = format!("{variable:?}, {statement}: {error}");
         assert_eq!(server.strays(), [""; 0], "{case}");
-        // Upstream reports every failure to open a URL in a query as "table not found".
         let shown = error.contains("400 Bad Request") && error.contains(REFUSAL);
-        assert!(shown || statement == SELECT, "{case}");
+        assert!(shown, "{case}");
     }
 }
 

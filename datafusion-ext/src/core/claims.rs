@@ -1,7 +1,7 @@
 //! Decides when a partition takes the next file from those that its siblings could steal.
 
 use super::{Action, Conditions, File, Partition, Scheduler};
-use crate::policy::{MIB, TUNING};
+use crate::policy::{MIB, Outlook, TUNING};
 
 pub(super) struct Claims {
     partition: Partition,
@@ -17,7 +17,7 @@ pub(super) struct Claims {
 
 impl Claims {
     pub(super) fn new(partition: Partition) -> Self {
-        let earned = match partition.has_limit {
+        let earned = match partition.has_limit || partition.outlook == Outlook::Top {
             true => 1,
             false if partition.outlook.is_drained() => usize::MAX,
             false => TUNING.files_earned,
@@ -103,6 +103,12 @@ impl Scheduler {
         }
         self.window.record_abandoned(file.buffer.want_only([]));
         self.actions.append(&mut file.buffer.cancelled);
-        self.claims.earned = self.claims.earned.saturating_add(TUNING.files_earned);
+        // A file that was pruned says that the next may be too.
+        let earned = if file.is_planned {
+            TUNING.files_earned
+        } else {
+            1
+        };
+        self.claims.earned = self.claims.earned.saturating_add(earned);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::layout::STOCK_GAP;
+use crate::layout::{STOCK_GAP, length_of};
 use crate::policy::{Situation, TUNING};
 
 /// The least `max_request_size`, so that a tiny budget doesn't fetch byte by byte.
@@ -27,12 +27,14 @@ impl Shape {
     /// The shape of requests that share `window`.
     pub(super) fn new(window: u64, situation: &Situation) -> Self {
         let round_trip = situation.bytes_per_round_trip();
+        let gap = (round_trip / TUNING.gaps_per_round_trip)
+            .max((situation.bandwidth * TUNING.request_cost.as_secs_f64()) as u64);
         let size = (window / TUNING.requests_per_window)
             .min(TUNING.round_trips_per_request * round_trip)
             .max(TUNING.small_request);
         Self {
             size: size.min(situation.max_request_size),
-            gap: (round_trip / TUNING.gaps_per_round_trip).min(STOCK_GAP),
+            gap: gap.min(STOCK_GAP),
         }
     }
 
@@ -41,6 +43,34 @@ impl Shape {
     pub(super) fn payload_within(self, memory: u64) -> u64 {
         let buffer = TUNING.connection_buffer.min(self.size * 3 / 5);
         (memory as f64 * self.size as f64 / (self.size + buffer) as f64) as u64
+    }
+
+    /// A shape that covers `ranges` in about `count` requests, if `max_request_size` allows.
+    /// It reads no gap that stock would not.
+    pub(super) fn in_at_most(
+        self,
+        count: usize,
+        ranges: &[Range<u64>],
+        situation: &Situation,
+    ) -> Self {
+        let mut gaps: Vec<_> = ranges
+            .windows(2)
+            .map(|pair| pair[1].start - pair[0].end)
+            .collect();
+        gaps.sort_unstable_by(|a, b| b.cmp(a));
+        let gap = gaps
+            .get(count - 1)
+            .map_or(0, |gap| STOCK_GAP.min(*gap))
+            .max(self.gap);
+        let bytes = length_of(ranges) + gaps.iter().filter(|other| **other <= gap).sum::<u64>();
+        let size = match count {
+            1 => bytes,
+            // Requests end where ranges do, and so are not all full.
+            _ if bytes / self.size >= count as u64 => 2 * bytes / count as u64,
+            _ => self.size,
+        };
+        let size = size.max(self.size).min(situation.max_request_size);
+        Self { size, gap }
     }
 
     pub(super) fn at_most(self, size: u64) -> Self {

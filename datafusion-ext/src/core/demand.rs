@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Action, Conditions, Scheduler, shape};
-use crate::layout::length_of;
+use crate::layout::{gets_at_once, length_of};
 use crate::policy::Pattern;
 
 impl Scheduler {
@@ -21,6 +21,7 @@ impl Scheduler {
         if ranges.iter().any(|range| range.end > file.size) {
             return self.actions.push(Action::ReadDirectly(ranges));
         }
+        self.floor = gets_at_once(&ranges);
         let (bytes, missing) = (length_of(&ranges), file.buffer.missing(&ranges));
         let stage = (file.schedule)
             .record_taken(&ranges, &mut file.buffer, &mut self.window)
@@ -61,8 +62,11 @@ impl Scheduler {
             true => 0,
             false => self.window_size(true, conditions),
         };
+        // More than can be in flight at once would take more round trips than stock does.
+        let count = conditions.requests.max(self.floor);
+        let shape = shape(window, conditions).in_at_most(count, ranges, &conditions.situation);
         let buffer = &self.files[at].buffer;
-        for range in shape(window, conditions).cut_all(ranges, |gap| buffer.is_unrequested(gap)) {
+        for range in shape.cut_all(ranges, |gap| buffer.is_unrequested(gap)) {
             self.send(at, vec![(range, 0)], None);
         }
     }
@@ -74,10 +78,16 @@ impl Scheduler {
         needs: &[(Range<u64>, u64)],
         conditions: &Conditions,
     ) {
-        let (size, buffer) = (shape(0, conditions).size, &self.files[at].buffer);
+        let (mut situation, file) = (conditions.situation, &self.files[at]);
+        situation.memory = situation.memory.min(self.window.ceiling());
+        // If the window has shrunk until streaming can't win, take the rest as stock would.
+        let (size, buffer) = match self.strategy.streams(&situation, file.size, false) {
+            true => (shape(0, conditions).size, &file.buffer),
+            false => (file.size, &file.buffer),
+        };
         let round_up = |(range, furthest): &(Range<u64>, u64)| {
             let onward = range.end - 1..(range.start + size).max(range.end);
-            let end = match buffer.pieces(&onward).next() {
+            let end = match buffer.pieces(&onward).next().filter(|_| size < file.size) {
                 Some(piece) if piece.range.start < range.end => piece.range.end,
                 Some(piece) => piece.range.start,
                 None => onward.end,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use crate::layout::{Group, Lane};
-use crate::memory::Grant;
+use crate::memory::{Grant, Refusal};
 use crate::policy::Situation;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,6 +24,10 @@ pub(crate) struct Conditions {
     pub(crate) now: Instant,
     pub(crate) situation: Situation,
     pub(crate) grant: Grant,
+    /// Bytes per second on all connections together.
+    pub(crate) link: f64,
+    /// This partition's share of the store's requests.
+    pub(crate) requests: usize,
     /// The files that this partition could still claim.
     pub(crate) unclaimed_files: usize,
     /// Whether the reader factory gives more than one reader for a file.
@@ -45,7 +49,7 @@ pub(crate) enum Event {
     /// The answer to [`Action::OpenNext`], with the file's size. Its preview runs.
     Claimed(u64),
     /// A preview needs these bytes, and the scan will too.
-    Peek(Range<u64>),
+    Peek(Vec<Range<u64>>),
     /// A preview has its plan. The scan prunes the file again in its turn.
     Previewed(Plan),
     PreviewEnded,
@@ -67,7 +71,7 @@ pub(crate) enum Event {
     Horizon(usize, f64),
     Arrived(Vec<PieceId>),
     /// There was no memory for these after all.
-    Refused(Vec<PieceId>),
+    Refused(Vec<PieceId>, Refusal),
     Closed,
 }
 
@@ -97,6 +101,8 @@ pub(crate) struct Call {
     pub(crate) pieces: Vec<Piece>,
     /// When to send it, unless a decoder waits sooner. `None` if one waits already.
     pub(crate) start: Option<Instant>,
+    /// The GETs that stock would have in flight for the decoder's latest demand.
+    pub(crate) floor: usize,
 }
 
 #[derive(Debug, Clone)]

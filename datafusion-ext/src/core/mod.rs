@@ -26,6 +26,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::memory::Refusal;
 use crate::policy::{Outlook, Pattern, Strategy};
 use buffer::Buffer;
 use claims::Claims;
@@ -57,6 +58,7 @@ pub(crate) struct Scheduler {
     /// Whether the scan has been polled as far as its first plan.
     is_active: bool,
     pieces_made: u64,
+    floor: usize,
     actions: Vec<Action>,
 }
 
@@ -98,6 +100,7 @@ impl Scheduler {
             pace: Pace::default(),
             is_active: false,
             pieces_made: 0,
+            floor: 1,
             actions: vec![],
             strategy,
         }
@@ -129,7 +132,7 @@ impl Scheduler {
         let (file, window) = (&mut self.files[at], &mut self.window);
         match event {
             Event::Claimed(_) | Event::Opened(_) => unreachable!("these add a file"),
-            Event::Peek(range) => self.peek(at, range, conditions),
+            Event::Peek(ranges) => self.peek(at, &ranges, conditions),
             Event::Previewed(plan) => self.previewed(at, plan, conditions),
             Event::PreviewEnded => {
                 file.is_previewing = false;
@@ -150,9 +153,12 @@ impl Scheduler {
             Event::Skipped(range) => window.record_abandoned(file.buffer.abandon(&range)),
             Event::Horizon(stage, horizon) => file.schedule.set_horizon(stage, horizon),
             Event::Arrived(pieces) => file.buffer.record_arrival(&pieces),
-            Event::Refused(pieces) => {
+            Event::Refused(pieces, refusal) => {
                 file.buffer.evict(|piece| pieces.contains(&piece.id));
                 file.schedule.rewind();
+                if refusal == Refusal::Pool {
+                    self.window.limit_to(self.held());
+                }
             }
             Event::Closed => self.closed(at),
         }
@@ -160,12 +166,12 @@ impl Scheduler {
 
     /// Gives back everything that was read ahead. It is fetched again when it is needed.
     pub(crate) fn evict(&mut self) -> Vec<Action> {
-        if self.held() > 0 {
+        if let held @ 1.. = self.held() {
             for file in &mut self.files {
                 file.buffer.evict(|_| true);
                 file.schedule.rewind();
             }
-            self.window.restart();
+            self.window.limit_to(held / 2);
         }
         self.take_actions()
     }
@@ -192,11 +198,12 @@ impl Scheduler {
 
     /// The strategy's window, for the row group being decoded or for those beyond it.
     fn window_size(&self, is_current_group: bool, conditions: &Conditions) -> u64 {
-        let (situation, earned) = (&conditions.situation, self.window.size(is_current_group));
+        let situation = &conditions.situation;
+        let earned = self.window.size(is_current_group, conditions);
         let size = self
             .strategy
             .window(situation, earned.min(situation.budget));
-        size.min(situation.budget)
+        size.min(situation.budget).min(self.window.ceiling())
     }
 
     /// Starts one call for `ranges`, each with the bytes to reserve for it.
@@ -210,9 +217,15 @@ impl Scheduler {
             file.buffer.insert(piece.clone());
             piece
         });
-        let pieces = pieces.collect();
-        self.actions
-            .push(Action::Send(file.id, Call { pieces, start }));
+        let (pieces, floor) = (pieces.collect(), self.floor);
+        self.actions.push(Action::Send(
+            file.id,
+            Call {
+                pieces,
+                start,
+                floor,
+            },
+        ));
     }
 }
 

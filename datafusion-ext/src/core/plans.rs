@@ -36,6 +36,9 @@ impl Scheduler {
                 || self.appetite(&plan) == Appetite::Certain;
             self.window.set_appetite(match is_expected {
                 true => Appetite::Expected,
+                false if matches!(self.outlook, Outlook::Partial | Outlook::Top) => {
+                    Appetite::Doubtful
+                }
                 false => Appetite::Likely,
             });
         }

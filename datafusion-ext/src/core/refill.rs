@@ -70,23 +70,30 @@ impl Scheduler {
         self.send(at, vec![(range, bytes)], Some(start));
     }
 
-    /// Reads `range` ahead for a preview, and leaves it in the buffer for the scan.
+    /// Reads `ranges` ahead for a preview, and leaves them in the buffer for the scan.
     /// Delivers nothing if there is no room.
-    pub(super) fn peek(&mut self, at: usize, range: Range<u64>, conditions: &Conditions) {
+    pub(super) fn peek(&mut self, at: usize, ranges: &[Range<u64>], conditions: &Conditions) {
         let file = &mut self.files[at];
-        if range.is_empty() || range.end > file.size {
+        if ranges
+            .iter()
+            .any(|range| range.is_empty() || range.end > file.size)
+        {
             return;
         }
-        file.buffer.want(range.clone());
-        let missing = file.buffer.missing(std::slice::from_ref(&range));
-        for request in shape(0, conditions).cut_all(&missing, |_| false) {
+        ranges
+            .iter()
+            .for_each(|range| file.buffer.want(range.clone()));
+        let (buffer, missing) = (&file.buffer, file.buffer.missing(ranges));
+        for request in shape(0, conditions).cut_all(&missing, |gap| buffer.is_unrequested(gap)) {
             let held = self.held() + request.end - request.start;
             if held > conditions.situation.memory || !self.may_hold(held, conditions) {
                 return;
             }
             self.read_ahead(at, request, conditions);
         }
-        let parts = self.files[at].buffer.parts(&range);
-        self.actions.push(Action::Deliver(vec![parts]));
+        let parts = ranges
+            .iter()
+            .map(|range| self.files[at].buffer.parts(range));
+        self.actions.push(Action::Deliver(parts.collect()));
     }
 }

@@ -10,7 +10,7 @@ use crate::policy::{MIB, Policy, Situation};
 const FILE: FileId = FileId(1);
 const SIZE: u64 = 1 << 40;
 
-fn conditions(memory: u64) -> Conditions {
+pub(super) fn conditions(memory: u64) -> Conditions {
     Conditions {
         now: Instant::now(),
         situation: Situation {
@@ -27,6 +27,8 @@ fn conditions(memory: u64) -> Conditions {
             others: 0,
             active_scans: 1,
         },
+        link: 1e9,
+        requests: 64,
         unclaimed_files: 0,
         has_many_readers: true,
     }
@@ -183,7 +185,11 @@ fn evicted_or_refused_bytes_are_fetched_again() {
         let ahead: Vec<_> = pieces(&actions).skip(1).map(|piece| piece.id).collect();
         let cancelled = match is_evicted {
             true => scheduler.evict(),
-            false => scheduler.handle(FILE, Event::Refused(ahead.clone()), &conditions),
+            false => scheduler.handle(
+                FILE,
+                Event::Refused(ahead.clone(), Refusal::Scans),
+                &conditions,
+            ),
         };
         assert_eq!((cancelled.len(), scheduler.held()), (ahead.len(), 0));
         let actions = demand(&mut scheduler, 1, &conditions);
@@ -224,5 +230,6 @@ fn files_are_opened_early_as_far_as_the_window_and_the_policy_allow() {
     let claims = |policy, outlook| claims(&mut scheduler(policy, outlook), &conditions);
     assert_eq!(claims(Policy::Adaptive, Outlook::Whole), 12);
     assert_eq!(claims(Policy::Adaptive, Outlook::Unknown), 8);
+    assert_eq!(claims(Policy::Adaptive, Outlook::Top), 1);
     assert_eq!(claims(Policy::Streaming, Outlook::Whole), 0);
 }

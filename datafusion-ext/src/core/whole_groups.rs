@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Action, Conditions, Scheduler};
 use crate::layout::STOCK_GAP;
-use crate::policy::Pattern;
+use crate::policy::{Pattern, TUNING};
 
 impl Scheduler {
     /// Fetches what the decoder lacks, and the next row groups with it.
@@ -43,7 +43,12 @@ impl Scheduler {
 
     fn whole_groups_window(&self, conditions: &Conditions) -> u64 {
         let situation = &conditions.situation;
-        let size = self.strategy.window(situation, situation.budget);
+        // One call is one connection, which must be done well before it would time out.
+        let carried =
+            (situation.bandwidth * TUNING.drain_time.max(situation.latency).as_secs_f64()) as u64;
+        let size = self
+            .strategy
+            .window(situation, situation.budget.min(carried));
         size.min(situation.budget)
     }
 
@@ -70,7 +75,10 @@ impl Scheduler {
             });
             let runs: Vec<_> = runs.collect();
             held += runs.iter().map(|(_, held)| held).sum::<u64>();
-            if decoding + held > window {
+            if decoding + held > window || held > self.window.ceiling() {
+                if window == conditions.situation.budget {
+                    self.actions.push(Action::ShortOfMemory);
+                }
                 break;
             }
             if !conditions.grant.allows(held, true) {

@@ -3,6 +3,9 @@
 //! Read-ahead earns its bytes: the window starts small and grows with what the
 //! decoder consumes, for as long as that has to wait.
 
+use std::time::Duration;
+
+use super::Conditions;
 use crate::policy::{MIB, TUNING};
 
 /// How sure the scan is to need what its plan lists.
@@ -19,6 +22,7 @@ pub(super) enum Appetite {
 
 #[derive(Debug)]
 pub(super) struct Window {
+    partitions: u64,
     first: u64,
     appetite: Appetite,
     consumed: u64,
@@ -27,6 +31,8 @@ pub(super) struct Window {
     /// Counts as consumed only when the decoder comes back for more.
     last_demand: u64,
     abandoned: u64,
+    /// What the pool last had room for, and what the scan had consumed by then.
+    limit: Option<(u64, u64)>,
     /// By stage of the row filter.
     usage: Vec<Usage>,
     /// Changes whenever [`Self::admits_stage`] may answer differently.
@@ -50,12 +56,14 @@ impl Usage {
 impl Window {
     pub(super) fn new(partitions: usize) -> Self {
         Self {
+            partitions: partitions.max(1) as u64,
             first: (TUNING.first_window / partitions.max(1) as u64).max(MIB),
             appetite: Appetite::Likely,
             consumed: 0,
             consumed_at_stall: 0,
             last_demand: 0,
             abandoned: 0,
+            limit: None,
             usage: vec![],
             epoch: 0,
         }
@@ -67,18 +75,40 @@ impl Window {
 
     /// The most bytes to hold, for a request within the row group being decoded
     /// (which stock DataFusion would fetch whole) or beyond it.
-    pub(super) fn size(&self, is_current_group: bool) -> u64 {
-        let earned = self
-            .first
-            .saturating_add(self.consumed_at_stall.saturating_mul(TUNING.growth));
-        match self.appetite {
-            Appetite::Certain => earned.max(self.first * TUNING.growth),
+    pub(super) fn size(&self, is_current_group: bool, conditions: &Conditions) -> u64 {
+        // Bytes that go to waste delay the needed ones by the link's time for them.
+        let risk = |time: Duration| (conditions.link * time.as_secs_f64()) as u64 / self.partitions;
+        let (situation, earned) = (
+            &conditions.situation,
+            self.consumed_at_stall.saturating_mul(TUNING.growth),
+        );
+        let size = match self.appetite {
+            Appetite::Certain => (self.first + earned).max(self.first * TUNING.growth),
             Appetite::Doubtful if !is_current_group => {
-                (self.first + self.consumed / TUNING.used_per_wasted).saturating_sub(self.abandoned)
+                let allowed = self.first.min(risk(situation.latency))
+                    + self.consumed / TUNING.used_per_wasted;
+                return allowed.saturating_sub(self.abandoned);
             }
-            Appetite::Expected => earned.max(self.first * 2),
-            _ => earned,
+            Appetite::Expected => {
+                (self.first * 2).min(risk(situation.latency.max(TUNING.link_time)))
+            }
+            _ => {
+                self.first
+                    .min(risk(situation.latency.max(TUNING.link_time)))
+                    + earned
+            }
+        };
+        match is_current_group {
+            true => size.max(situation.least_streaming_window()),
+            false => size,
         }
+    }
+
+    /// The most that the pool is likely to let the scan keep.
+    pub(super) fn ceiling(&self) -> u64 {
+        self.limit.map_or(u64::MAX, |(bytes, consumed)| {
+            bytes + (self.consumed - consumed) / TUNING.used_per_wasted
+        })
     }
 
     pub(super) fn is_untouched(&self) -> bool {
@@ -97,12 +127,9 @@ impl Window {
         self.abandoned += bytes;
     }
 
-    /// After an eviction or a failure, the window must be earned again.
-    pub(super) fn restart(&mut self) {
-        (self.consumed, self.consumed_at_stall, self.abandoned) = (0, 0, 0);
-        if self.appetite != Appetite::Doubtful {
-            self.appetite = Appetite::Likely;
-        }
+    /// The pool has had no room for more than `bytes`.
+    pub(super) fn limit_to(&mut self, bytes: u64) {
+        self.limit = Some((bytes, self.consumed));
     }
 
     pub(super) fn record_usage(&mut self, stage: usize, planned: u64, used: u64) {
@@ -126,25 +153,26 @@ impl Window {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::core::tests::conditions;
 
     #[test]
     fn grows_only_when_the_decoder_comes_back() {
         let mut window = Window::new(2);
         window.record_demand(5 * MIB, true);
-        assert_eq!(window.size(false), 6 * MIB);
+        assert_eq!(window.size(false, &conditions(0)), 6 * MIB);
         window.record_demand(50 * MIB, true);
-        assert_eq!(window.size(false), 26 * MIB);
+        assert_eq!(window.size(false, &conditions(0)), 26 * MIB);
         window.record_demand(0, true);
-        assert_eq!(window.size(false), 226 * MIB);
+        assert_eq!(window.size(false, &conditions(0)), 226 * MIB);
     }
 
     #[test]
     fn does_not_grow_while_it_keeps_the_decoder_busy() {
         let mut window = Window::new(2);
         (0..9).for_each(|_| window.record_demand(MIB, false));
-        assert_eq!(window.size(false), 6 * MIB);
+        assert_eq!(window.size(false, &conditions(0)), 6 * MIB);
         window.record_demand(MIB, true);
-        assert_eq!(window.size(false), 42 * MIB);
+        assert_eq!(window.size(false, &conditions(0)), 42 * MIB);
     }
 
     #[test]
@@ -154,22 +182,38 @@ mod tests {
         window.record_demand(20 * MIB, true);
         window.record_demand(0, true);
         assert_eq!(
-            (window.size(false), window.size(true)),
-            (14 * MIB, 92 * MIB)
+            (
+                window.size(false, &conditions(0)),
+                window.size(true, &conditions(0))
+            ),
+            (13 * MIB, 92 * MIB)
         );
-        window.record_abandoned(14 * MIB);
-        assert_eq!(window.size(false), 0);
+        window.record_abandoned(13 * MIB);
+        assert_eq!(window.size(false, &conditions(0)), 0);
     }
 
     #[test]
-    fn a_restart_takes_back_a_window_that_was_not_earned() {
-        for appetite in [Appetite::Certain, Appetite::Expected] {
+    fn what_the_pool_took_back_is_earned_again_by_use() {
+        let mut window = Window::new(1);
+        window.limit_to(4 * MIB);
+        assert_eq!(window.ceiling(), 4 * MIB);
+        window.record_demand(40 * MIB, false);
+        window.record_demand(0, false);
+        assert_eq!(window.ceiling(), 6 * MIB);
+    }
+
+    #[test]
+    fn on_a_thin_link_only_a_certain_scan_starts_with_much() {
+        let thin = Conditions {
+            link: 1e6,
+            ..conditions(0)
+        };
+        let sizes = [Appetite::Certain, Appetite::Likely, Appetite::Doubtful].map(|appetite| {
             let mut window = Window::new(1);
             window.set_appetite(appetite);
-            assert!(window.size(false) > TUNING.first_window);
-            window.restart();
-            assert_eq!(window.size(false), TUNING.first_window);
-        }
+            window.size(false, &thin)
+        });
+        assert_eq!(sizes, [48 * MIB, 200_000, 50_000]);
     }
 
     #[test]

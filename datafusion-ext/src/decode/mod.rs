@@ -12,6 +12,7 @@ mod row_group;
 mod rows;
 mod source;
 mod stage;
+mod stock;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,6 +34,7 @@ use tokio::sync::OnceCell;
 use crate::layout::Group;
 use pipeline::Pipeline;
 pub(crate) use source::PageSource;
+use stock::Stock;
 
 pub(crate) struct StreamedFile {
     source: Arc<dyn PageSource>,
@@ -56,9 +58,10 @@ impl StreamedFile {
         limit: Option<usize>,
     ) -> BoxStream<'static, DataFusionResult<RecordBatch>> {
         self.source.metrics().streamed_row_groups.add(1);
-        let batches = Pipeline::new(Arc::clone(self), group, limit).map(|pipeline| {
-            stream::try_unfold(pipeline, |mut pipeline| async move {
-                Ok::<_, ParquetError>(pipeline.next().await?.map(|batch| (batch, pipeline)))
+        let pipeline = Pipeline::new(Arc::clone(self), group, limit);
+        let batches = pipeline.map(|pipeline| {
+            stream::try_unfold(Decoder::Streaming(pipeline), |mut decoder| async move {
+                Ok::<_, ParquetError>(decoder.next().await?.map(|batch| (batch, decoder)))
             })
         });
         stream::once(ready(batches))
@@ -122,6 +125,25 @@ impl StreamedFile {
             .load_page_index(IndexFetch(self.source.as_ref()))
             .await?;
         reader.finish()
+    }
+}
+
+enum Decoder {
+    Streaming(Pipeline),
+    Stock(Stock),
+}
+
+impl Decoder {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            match self {
+                Self::Stock(stock) => return stock.next().await,
+                Self::Streaming(pipeline) => match pipeline.next().await {
+                    Err(error) => *self = Self::Stock(pipeline.hand_over(error)?),
+                    batch => return batch,
+                },
+            }
+        }
     }
 }
 

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::BatchCoalescer;
-use datafusion::parquet::errors::Result;
+use datafusion::parquet::errors::{ParquetError, Result};
 
 use super::StreamedFile;
 use super::row_group::RowGroup;
 use super::stage::{Candidate, Stage};
+use super::stock::Stock;
 use crate::layout::Group;
 use crate::policy::TUNING;
 
@@ -23,6 +24,8 @@ pub(super) struct Pipeline {
     /// The most batches with matches in a stretch, whose pages are held together.
     longest_stretch: usize,
     limit: usize,
+    /// The limit at the start, and the rows returned since.
+    progress: (Option<usize>, usize),
     is_done: bool,
     /// Filtered batches are put together again, as stock returns them.
     coalescer: Option<BatchCoalescer>,
@@ -47,6 +50,7 @@ impl Pipeline {
             stages,
             next_batch: 0,
             limit: limit.unwrap_or(usize::MAX),
+            progress: (limit, 0),
             is_done: false,
             coalescer: None,
             ready: VecDeque::new(),
@@ -63,14 +67,35 @@ impl Pipeline {
             }
             self.emit(stretch)?;
         }
-        Ok(self.ready.pop_front())
+        let batch = self.ready.pop_front();
+        Ok(batch.inspect(|batch| self.progress.1 += batch.num_rows()))
+    }
+
+    /// Lets stock's decoder go on after `error`, if a filter may spare it the cause.
+    pub(super) fn hand_over(&self, error: ParquetError) -> Result<Stock> {
+        let (group, (limit, returned)) = (&self.group, self.progress);
+        if self.stages.len() == 1 || group.has_bad_header {
+            return Err(error);
+        }
+        let limit = limit.map(|limit| limit - returned);
+        Stock::new(
+            Arc::clone(&group.file),
+            &group.group,
+            returned,
+            limit,
+            error,
+        )
     }
 
     async fn gather(&mut self) -> Result<Vec<Candidate>> {
         let (mut stretch, mut rows, first_batch) = (vec![], 0, self.next_batch);
         let mut is_dense = true;
-        while rows < self.group.batches.size.min(self.limit) && stretch.len() < self.longest_stretch
-        {
+        // Each stretch may cost a round trip, so they grow with the rows returned.
+        let wanted = match self.stages.len() {
+            1 => 1,
+            _ => self.group.batches.size.max(self.progress.1).min(self.limit),
+        };
+        while rows < wanted && stretch.len() < self.longest_stretch {
             let mut candidate = Candidate::new(self.next_batch);
             if !self.stages[0]
                 .apply(&mut self.group, &mut candidate)

@@ -22,6 +22,8 @@ pub(super) struct RowGroup {
     pub(super) batches: Batches,
     pub(super) group: Group,
     pub(super) store: PageStore,
+    /// Whether a page header has asked for more memory than its file can hold.
+    pub(super) has_bad_header: bool,
     /// Each with the row that each of its readers has reached.
     columns: Vec<(Column, Vec<usize>)>,
     /// From a leaf to its position in `columns`.
@@ -55,6 +57,7 @@ impl RowGroup {
             file,
             group,
             store: PageStore::default(),
+            has_bad_header: false,
             columns: vec![],
             positions: HashMap::new(),
             chunks: RangeMap::new(),
@@ -133,6 +136,7 @@ impl RowGroup {
             let result = rows
                 .iter()
                 .try_for_each(|rows| column.add_needs(rows, &self.store, &mut needs));
+            self.has_bad_header |= result.is_err();
             result.map_err(|cause| self.corrupt(&[leaf], cause))?;
         }
         if reader.is_sparse {
@@ -204,6 +208,7 @@ impl RowGroup {
         for (position, _) in &reader.columns {
             let column = &mut self.columns[*position].0;
             let (leaf, result) = (column.leaf, column.check_headers(rows.end, &self.store));
+            self.has_bad_header |= result.is_err();
             result.map_err(|cause| self.corrupt(&[leaf], cause))?;
         }
         Ok(())

@@ -26,6 +26,7 @@ pub(super) struct Reply {
     pub(super) direct: Option<Vec<Range<u64>>>,
     pub(super) streamed: Option<Group>,
     pub(super) has_started: bool,
+    pub(super) is_short_of_memory: bool,
 }
 
 pub(super) struct Effects {
@@ -81,6 +82,7 @@ impl Effects {
                     self.reply.has_started = true;
                 }
                 Action::ShortOfMemory => {
+                    self.reply.is_short_of_memory = true;
                     let is_refusal = self.conditions.grant.is_pool_short();
                     scan.io.metrics.pool_refusals.add(is_refusal.into());
                 }
@@ -92,16 +94,15 @@ impl Effects {
     pub(super) fn run(self, scan: &Arc<Scan>) -> Reply {
         drop(self.cancelled);
         // After one refusal the rest would leave holes before them.
-        let mut has_room = true;
+        let mut refusal = None;
         for (file, mut unsent) in self.unsent {
             let refused = unsent.reserve(|bytes| {
-                let charge = has_room.then(|| scan.account.charge(bytes, &self.conditions.grant));
-                let charge = charge.flatten();
-                has_room = charge.is_some();
-                charge
+                let charge =
+                    refusal.map_or_else(|| scan.account.charge(bytes, &self.conditions.grant), Err);
+                charge.map_err(|cause| refusal = Some(cause)).ok()
             });
-            if !refused.is_empty() {
-                scan.handle(file, Event::Refused(refused));
+            if let Some(refusal) = refusal.filter(|_| !refused.is_empty()) {
+                scan.handle(file, Event::Refused(refused, refusal));
             }
             let scan = Arc::downgrade(scan);
             unsent.send(move |pieces| {

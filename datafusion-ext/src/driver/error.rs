@@ -8,6 +8,8 @@ use std::sync::Arc;
 use datafusion::parquet::errors::ParquetError;
 use object_store::path::Path;
 
+use crate::store::is_stale;
+
 #[derive(Debug, Clone)]
 pub(super) struct FetchError {
     path: Path,
@@ -26,32 +28,16 @@ impl FetchError {
         }
     }
 
-    fn store_error(&self) -> Option<&object_store::Error> {
-        std::iter::successors(self.source(), |&error| error.source())
-            .find_map(|error| error.downcast_ref())
-    }
-
     /// Whether the file is no longer the one that was listed, so no retry can help.
     pub(super) fn is_file_changed(&self) -> bool {
-        use object_store::Error::{NotFound, Precondition};
-        matches!(
-            self.store_error(),
-            Some(NotFound { .. } | Precondition { .. })
-        )
+        is_stale(self)
     }
 }
 
 impl fmt::Display for FetchError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { path, range, cause } = self;
-        write!(f, "Failed to read bytes {range:?} of {path}: ")?;
-        if let Some(object_store::Error::Precondition { .. }) = self.store_error() {
-            write!(
-                f,
-                "the file was replaced after it was listed; run the query again: "
-            )?;
-        }
-        write!(f, "{cause}")
+        write!(f, "Failed to read bytes {range:?} of {path}: {cause}")
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,24 +11,27 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion_datasource::PartitionedFile;
 use datafusion_datasource_parquet::fetch::FilePlan;
 use object_store::path::Path;
-use tokio::time::{Instant, timeout_at};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Scan;
 use super::effects::Reply;
-use super::request::Part;
 use super::source::Source;
+use super::wait::Segments;
 use crate::core::{Event, FileId, Plan};
 use crate::decode::PageSource;
-use crate::layout::{Rules, join, lay_out, length_of};
-use crate::memory::Evict;
-use crate::metrics::Metrics;
+use crate::layout::{Rules, join, lay_out};
+use crate::metrics::{Bound, Metrics};
 use crate::policy::{Pattern, TUNING};
+use crate::store::Bottleneck;
 
 /// Dropping it aborts the file's requests.
 pub(super) struct OpenFile {
     scan: Arc<Scan>,
     id: FileId,
-    source: Arc<Source>,
+    pub(super) source: Arc<Source>,
+    /// When the decoder last got its bytes.
+    served: Mutex<Option<Instant>>,
 }
 
 impl Scan {
@@ -45,9 +47,14 @@ impl Scan {
             let opened = Event::Opened(source.size());
             state.scheduler.handle(id, opened, conditions)
         });
-        source.turn.raise();
-        let scan = Arc::clone(self);
-        OpenFile { scan, id, source }
+        source.turn.hurry(1);
+        let (scan, served) = (Arc::clone(self), Mutex::default());
+        OpenFile {
+            scan,
+            id,
+            source,
+            served,
+        }
     }
 
     /// The plan as the scheduler takes it.
@@ -81,11 +88,6 @@ impl Scan {
             has_dynamic_filter: plan.has_dynamic_filter,
         }
     }
-
-    /// How long read-ahead may keep a decoder waiting before it counts as hung.
-    fn patience(&self, bytes: u64) -> Duration {
-        Duration::from_secs(5) + 20 * self.io.store.estimate().time_for(bytes)
-    }
 }
 
 impl OpenFile {
@@ -97,22 +99,9 @@ impl OpenFile {
         &self,
         options: Option<&ArrowReaderOptions>,
     ) -> Result<Arc<ParquetMetaData>> {
-        let (scan, source) = (&self.scan, &self.source);
-        let fetch = || async {
-            if scan.reads_ahead(source) || scan.io.has_own_runtime {
-                source.request_metadata(options).await
-            } else {
-                source.get_metadata(options).await
-            }
-        };
-        // Share the preview's request, unless that hangs.
-        let shared = source.metadata.get_or_try_init(fetch);
-        let shared = tokio::time::timeout(scan.patience(0), shared).await;
-        scan.stop_preview(self.id, None);
-        match shared {
-            Ok(metadata) => metadata.cloned(),
-            Err(_) => fetch().await,
-        }
+        let metadata = self.source.metadata(options).await;
+        self.scan.stop_preview(self.id, None);
+        metadata
     }
 
     pub(super) fn plan(&self, plan: &FilePlan) {
@@ -124,20 +113,21 @@ impl OpenFile {
     }
 
     /// The answer to a demand: each range as consecutive segments, with their offsets.
-    async fn demand(&self, event: Event) -> Result<Vec<Vec<(u64, Bytes)>>> {
+    async fn demand(&self, event: Event) -> Result<Segments> {
         self.scan.reads_ahead(&self.source);
-        let mut reply = self.handle(event);
+        let (mut reply, asked) = (self.handle(event), self.record_work());
         let timer = self.metrics().stall_time.timer();
-        let segments: Vec<Vec<_>> = match (reply.parts.take(), reply.direct.take()) {
-            (Some(parts), _) => self.wait_for(parts).await?,
+        let segments = match (reply.parts.take(), reply.direct.take()) {
+            (Some(parts), _) => self.source.wait_for(&parts).await?,
             (_, Some(ranges)) => {
-                let data = self.source.get_directly(&ranges).await?;
+                let data = self.source.get_directly(ranges.clone()).await?;
                 let segment = |(range, bytes): (&Range<u64>, _)| vec![(range.start, bytes)];
                 ranges.iter().zip(data).map(segment).collect()
             }
             _ => return Err(ParquetError::General("the scan has ended".into())),
         };
         timer.done();
+        self.record_wait(asked, reply.is_short_of_memory);
         let bytes = segments.iter().flatten().map(|(_, b)| b.len() as u64);
         if self.handle(Event::Served(bytes.sum())).has_started || reply.has_started {
             // Let the new requests go out before this thread decodes.
@@ -146,41 +136,27 @@ impl OpenFile {
         Ok(segments)
     }
 
-    async fn wait_for(&self, parts: Vec<Vec<Part>>) -> Result<Vec<Vec<(u64, Bytes)>>> {
-        parts.iter().flatten().for_each(|(piece, _)| piece.hurry());
-        let bytes = length_of(parts.iter().flatten().map(|(_, range)| range));
-        let deadline = Instant::now() + self.scan.patience(bytes);
-        let mut segments = vec![vec![]; parts.len()];
-        let (mut failed, mut is_hung) = (vec![], false);
-        for (which, parts) in parts.into_iter().enumerate() {
-            for (piece, range) in parts {
-                let bytes = match timeout_at(deadline, piece.read(&range, &self.source)).await {
-                    Ok(Ok(bytes)) => bytes,
-                    Ok(Err(error)) if !piece.is_speculative || error.is_file_changed() => {
-                        return Err(error.into());
-                    }
-                    outcome => {
-                        is_hung |= outcome.is_err();
-                        failed.push((range.clone(), which, segments[which].len()));
-                        Bytes::new()
-                    }
-                };
-                segments[which].push((range.start, bytes));
-            }
+    /// Counts the time since the decoder was last served. Returns the present.
+    fn record_work(&self) -> Instant {
+        if let Some(served) = self.served.lock().take() {
+            self.metrics().record_time(Bound::Cpu, served.elapsed());
         }
-        // Speculation never changes an outcome: ask again, for no more than stock would.
-        if is_hung {
-            self.scan.io.store.gate.ease_off();
-            self.scan.evict();
-        }
-        let again = failed
-            .iter()
-            .map(|(range, ..)| self.source.get_again(range));
-        let again = futures::future::try_join_all(again).await?;
-        for ((_, which, segment), bytes) in failed.into_iter().zip(again) {
-            segments[which][segment].1 = bytes;
-        }
-        Ok(segments)
+        Instant::now()
+    }
+
+    fn record_wait(&self, since: Instant, is_short_of_memory: bool) {
+        let (store, now) = (&self.scan.io.store, Instant::now());
+        let bound = match store.bottleneck(since) {
+            Some(Bottleneck::Throttling) => Bound::Throttling,
+            Some(Bottleneck::Requests) => Bound::RequestLimit,
+            Some(Bottleneck::Link) => Bound::Link,
+            None if is_short_of_memory => Bound::Memory,
+            None => Bound::Latency,
+        };
+        let (metrics, estimate) = (self.metrics(), store.estimate());
+        metrics.record_time(bound, now - since);
+        metrics.record_store(estimate.latency, estimate.link);
+        *self.served.lock() = Some(now);
     }
 }
 
@@ -228,6 +204,7 @@ impl PageSource for OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
+        self.record_work();
         // Dropped after the lock: it holds the user's readers.
         let mut file = None;
         self.scan.step(|state, conditions| {

@@ -15,22 +15,20 @@ use datafusion_datasource::morsel::ScanContext;
 use datafusion_datasource_parquet::fetch::{
     FetchPolicy, FileFetcher, FilePlan, ScanFetcher, ScanFiles,
 };
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 
 use super::file::OpenFile;
 use super::source::Io;
 use super::{Scan, State};
-use crate::Policy;
 use crate::core::{Event, Partition, Scheduler};
 use crate::decode::{PageSource, StreamedFile};
 use crate::engine::Engine;
 use crate::memory::Account;
 use crate::metrics::Metrics;
-use crate::planning::outlook_of;
+use crate::planning::{Caches, outlook_of};
 use crate::settings::Settings;
 
 impl FetchPolicy for Engine {
@@ -50,34 +48,29 @@ impl FetchPolicy for Engine {
             context.partition,
             settings.policy,
         ));
-        let Some(runtime) = self
-            .io_runtime
-            .clone()
-            .or_else(|| Handle::try_current().ok())
-        else {
+        let Some(runtime) = self.shared.runtime() else {
             metrics
                 .fallback
                 .add("the plan was executed outside a tokio runtime");
             return Ok(None);
         };
         let account = Account::open(
-            &self.memory,
+            &self.shared.memory,
             task.memory_pool(),
             context.partition,
             Arc::clone(&metrics),
         );
+        let url = &config.object_store_url;
+        let store = self.shared.stores.get(url, settings.max_requests);
         let io = Io {
-            files,
-            store: self
-                .stores
-                .get(&config.object_store_url, settings.max_requests),
-            memory: Arc::clone(&account.memory),
+            files: Arc::new(files),
+            url: url.clone(),
+            client: store.client(),
+            query: self.queries.get(task),
+            caches: Caches::new(&task.runtime_env().cache_manager, url),
+            store,
             metrics,
-            caches: Arc::clone(&task.runtime_env().cache_manager),
             runtime,
-            has_own_runtime: self.io_runtime.is_some(),
-            hedges: settings.policy == Policy::Adaptive,
-            client: Default::default(),
         };
         let groups = &config.file_groups;
         let partition = Partition {
@@ -93,6 +86,7 @@ impl FetchPolicy for Engine {
             io: Arc::new(io),
             account,
             queue: context.files.clone(),
+            partitions: task.session_config().target_partitions(),
             has_many_readers: OnceLock::new(),
             state: Mutex::new(Some(State::new(scheduler))),
         });
@@ -128,6 +122,18 @@ struct FileHook {
 impl FileFetcher for FileHook {
     fn reader(&self) -> Result<Box<dyn AsyncFileReader + Send>> {
         Ok(Box::new(Reader(Arc::clone(&self.file))))
+    }
+
+    fn load_page_index(
+        &self,
+        metadata: &Arc<ParquetMetaData>,
+        filtered: &[usize],
+        used: &[usize],
+    ) -> Option<BoxFuture<'static, Result<Arc<ParquetMetaData>>>> {
+        let file = Arc::clone(&self.file);
+        let read = |ranges: Vec<_>| async move { file.read(&ranges).await };
+        let load = (self.file.source.slot).load_page_index(metadata, filtered, used, read)?;
+        Some(load.err_into().boxed())
     }
 
     fn plan_bloom_filters(&self, ranges: Vec<Range<u64>>) {

@@ -8,8 +8,10 @@ mod error;
 mod file;
 mod hooks;
 mod preview;
+mod readers;
 mod request;
 mod source;
+mod wait;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
@@ -20,7 +22,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::core::{Action, Conditions, Event, FileId, PieceId, Scheduler};
-use crate::memory::{Account, Active, Evict};
+use crate::memory::{Account, Active, Evict, automatic_limit};
 use crate::policy::{Situation, Strategy};
 use crate::settings::Settings;
 use effects::{Effects, Reply, Staged};
@@ -32,6 +34,8 @@ struct Scan {
     io: Arc<Io>,
     account: Arc<Account>,
     queue: FileQueue,
+    /// The session's `target_partitions`.
+    partitions: usize,
     /// Whether the reader factory gives more than one reader for a file.
     has_many_readers: OnceLock<bool>,
     /// `None` once the scan is closed.
@@ -83,20 +87,25 @@ impl State {
 
 impl Scan {
     fn conditions(&self) -> Conditions {
-        let settings = &self.settings;
-        let (store, grant) = (&self.io.store, self.account.grant(settings.max_memory));
+        let (settings, store) = (&self.settings, &self.io.store);
         let estimate = store.estimate();
+        let automatic = || automatic_limit(estimate.link, estimate.latency, self.partitions);
+        let grant = self
+            .account
+            .grant(settings.max_memory.unwrap_or_else(automatic));
         Conditions {
             now: Instant::now().into_std(),
             situation: Situation {
                 budget: settings.budget,
                 memory: grant.share().min(settings.budget),
                 max_request_size: settings.max_request_size,
-                latency: estimate.time_for(0),
-                bandwidth: estimate.peak_bandwidth,
-                is_store_fast: store.answers_within(settings.min_latency),
+                latency: estimate.latency,
+                bandwidth: estimate.connection,
+                is_store_fast: estimate.quickest < settings.min_latency,
             },
             grant,
+            link: estimate.link,
+            requests: store.limit() / grant.active_scans,
             unclaimed_files: self.queue.unclaimed(),
             has_many_readers: self.has_many_readers.get() != Some(&false),
         }
@@ -122,7 +131,7 @@ impl Scan {
     /// Whether to read ahead. If not, `EXPLAIN ANALYZE` learns why.
     fn reads_ahead(&self, source: &Source) -> bool {
         let situation = self.conditions().situation;
-        let has_many_readers = || source.has_second_reader();
+        let has_many_readers = || source.readers.allow_a_second();
         let reason = match self.strategy.reads_ahead(&situation) {
             false if situation.is_store_fast => "the store answers within readahead.min_latency",
             false => "the strategy declined",

@@ -13,8 +13,8 @@ use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion_datasource_parquet::fetch::{FileFetcher, FilePlan};
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 
 use super::effects::Reply;
 use super::source::Source;
@@ -84,20 +84,35 @@ impl Previewer {
             })
     }
 
-    async fn peek(&self, range: Range<u64>) -> Result<Bytes> {
-        let parts = self.handle(Event::Peek(range)).parts;
+    async fn peek(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         let no_room = || ParquetError::General("no room to read ahead".into());
-        let mut segments = vec![];
-        for (piece, range) in parts.ok_or_else(no_room)?.into_iter().flatten() {
-            segments.push(piece.read(&range, &self.source).await?);
+        let mut data = vec![];
+        for parts in self.handle(Event::Peek(ranges)).parts.ok_or_else(no_room)? {
+            let mut segments = vec![];
+            for (piece, range) in parts {
+                segments.push(piece.read(&range, &self.source).await?);
+            }
+            data.push(join(segments));
         }
-        Ok(join(segments))
+        Ok(data)
     }
 }
 
 impl FileFetcher for Previewer {
     fn reader(&self) -> DataFusionResult<Box<dyn AsyncFileReader + Send>> {
         Ok(Box::new(self.clone()))
+    }
+
+    fn load_page_index(
+        &self,
+        metadata: &Arc<ParquetMetaData>,
+        filtered: &[usize],
+        used: &[usize],
+    ) -> Option<BoxFuture<'static, DataFusionResult<Arc<ParquetMetaData>>>> {
+        let previewer = self.clone();
+        let read = |ranges| async move { previewer.peek(ranges).await };
+        let load = (self.source.slot).load_page_index(metadata, filtered, used, read)?;
+        Some(load.err_into().boxed())
     }
 
     fn plan_bloom_filters(&self, ranges: Vec<Range<u64>>) {
@@ -114,7 +129,7 @@ impl FileFetcher for Previewer {
 impl AsyncFileReader for Previewer {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
         async move {
-            let result = self.peek(range).await;
+            let result = self.peek(vec![range]).await.map(join);
             self.is_blind.fetch_or(result.is_err(), SeqCst);
             result
         }
@@ -125,10 +140,6 @@ impl AsyncFileReader for Previewer {
         &'a mut self,
         options: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
-        let source = &self.source;
-        let metadata = source
-            .metadata
-            .get_or_try_init(move || source.request_metadata(options));
-        metadata.map(|metadata| metadata.cloned()).boxed()
+        self.source.metadata(options).boxed()
     }
 }

@@ -1,52 +1,45 @@
-//! Reads one file through the scan's own reader factory.
+//! Reads one version of one file, through the store's controller.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::cache::cache_manager::CacheManager;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
-use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion_datasource::PartitionedFile;
-use datafusion_datasource_parquet::PinnedVersion;
 use datafusion_datasource_parquet::fetch::ScanFiles;
 use object_store::path::Path;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::error::FetchError;
-use crate::layout::{gets_of, length_of};
-use crate::memory::Memory;
+use super::readers::Readers;
+use crate::layout::{gets_at_once, gets_of, length_of};
 use crate::metrics::Metrics;
-use crate::store::{Client, Permit, Store, Urgency};
-
-type Reader = Box<dyn AsyncFileReader + Send>;
+use crate::planning::{Caches, FooterSlot, Requester};
+use crate::store::{
+    Ask, Attention, Class, Client, Progress, Query, Stamp, Store, Versions, Witness, is_stale,
+    store_error,
+};
 
 /// What the requests of a scan need. It holds no task and no reservation.
 pub(super) struct Io {
-    pub(super) files: ScanFiles,
+    pub(super) files: Arc<ScanFiles>,
+    pub(super) url: ObjectStoreUrl,
     pub(super) store: Arc<Store>,
-    pub(super) memory: Arc<Memory>,
-    pub(super) metrics: Arc<Metrics>,
-    pub(super) caches: Arc<CacheManager>,
-    pub(super) runtime: Handle,
-    /// Whether the user chose `runtime`, and so wants every request on it.
-    pub(super) has_own_runtime: bool,
-    pub(super) hedges: bool,
     pub(super) client: Client,
+    pub(super) query: Arc<Query>,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) caches: Caches,
+    pub(super) runtime: Handle,
 }
 
 impl Io {
-    pub(super) async fn acquire(&self, gets: usize, urgency: &Urgency) -> Permit {
-        self.store.gate.acquire(&self.client, gets, urgency).await
-    }
-
     /// A task runs although nobody polls the scan, and aborts on drop.
     pub(super) fn spawn<T: Send + 'static>(
         &self,
@@ -55,56 +48,62 @@ impl Io {
         let _runtime = self.runtime.enter();
         SpawnedTask::spawn(task)
     }
+
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let result = self.spawn(task).join_unwind().await;
+        result.map_err(|error| ParquetError::External(Box::new(error)))?
+    }
 }
 
 pub(super) struct Source {
     pub(super) io: Arc<Io>,
     pub(super) file: PartitionedFile,
-    /// Reused, because each new reader registers its metrics for good.
-    idle: Mutex<Vec<Reader>>,
-    returned: Notify,
-    has_reader: AtomicBool,
+    pub(super) readers: Readers,
+    pub(super) slot: Arc<FooterSlot>,
+    /// Hurried when the file's turn comes.
+    pub(super) turn: Arc<Attention>,
     /// Shared by the file's preview and its opening.
-    pub(super) metadata: OnceCell<Arc<ParquetMetaData>>,
-    /// Raised when the file's turn comes.
-    pub(super) turn: Urgency,
+    metadata: OnceCell<Arc<ParquetMetaData>>,
+    versions: Arc<Versions>,
 }
 
-/// A reader that goes back to its source, also when its request is aborted.
-struct Lease<'a>(&'a Source, Option<Reader>);
-
-impl Lease<'_> {
-    fn reader(&mut self) -> &mut Reader {
-        self.1.as_mut().expect("taken only on drop")
-    }
-}
-
-impl Drop for Lease<'_> {
-    fn drop(&mut self) {
-        self.0.idle.lock().extend(self.1.take());
-        self.0.returned.notify_one();
+/// A call that a decoder waits for, and that stock would make too.
+pub(super) fn needed(ranges: &[Range<u64>]) -> Ask {
+    Ask {
+        class: Class::Needed,
+        gets: gets_at_once(ranges),
+        bytes: length_of(ranges),
+        floor: gets_at_once(ranges),
+        is_speculative: false,
+        is_typical: true,
     }
 }
 
 impl Source {
-    pub(super) fn new(io: &Arc<Io>, mut file: PartitionedFile) -> Arc<Self> {
-        let listed = &file.object_meta;
-        let has_version = match &listed.e_tag {
-            // `If-Match` never matches a weak ETag.
-            Some(e_tag) => !e_tag.starts_with("W/"),
-            None => listed.version.is_some(),
+    pub(super) fn new(io: &Arc<Io>, file: PartitionedFile) -> Arc<Self> {
+        let turn = Arc::<Attention>::default();
+        let requester = Requester {
+            client: io.client,
+            class: Class::Ahead,
+            floor: 1,
+            attention: Arc::clone(&turn),
         };
-        if has_version && !io.store.is_local {
-            file = file.with_extension(PinnedVersion);
-        }
+        let slot = FooterSlot::new(file.object_meta.clone(), requester);
+        let with_slot = file.clone().with_extension(Arc::clone(&slot));
         Arc::new(Self {
             io: Arc::clone(io),
-            file,
-            idle: Mutex::default(),
-            returned: Notify::new(),
-            has_reader: AtomicBool::new(false),
+            readers: Readers::new(&io.files, with_slot, !io.store.is_local),
             metadata: OnceCell::new(),
-            turn: Urgency::new(false),
+            versions: match io.store.is_local {
+                true => Arc::default(),
+                false => io.query.versions(&io.url, &file.object_meta),
+            },
+            file,
+            slot,
+            turn,
         })
     }
 
@@ -116,39 +115,89 @@ impl Source {
         self.file.object_meta.size
     }
 
-    fn try_lease(&self) -> Result<Lease<'_>> {
-        let idle = self.idle.lock().pop();
-        let reader = match idle {
-            Some(reader) => reader,
-            None => {
-                let reader = self.io.files.reader(self.file.clone());
-                reader.map_err(|error| ParquetError::External(Box::new(error)))?
+    /// One call of the reader, whose bytes are of the version that the query has read so far.
+    pub(super) async fn get(
+        &self,
+        ranges: &[Range<u64>],
+        ask: Ask,
+        attention: &Attention,
+    ) -> Result<Vec<Bytes>, FetchError> {
+        let checked = async {
+            let (data, witnesses) = self.send(ranges, ask, attention).await?;
+            witnesses
+                .into_iter()
+                .for_each(|witness| self.versions.add(witness));
+            let again = |range| self.read_again(range);
+            let stamp = self.versions.settle(&self.io.store, again).await?;
+            if let Some((stamp, footer)) = stamp.zip(self.slot.footer.get()) {
+                footer.witness.lock().stamp = stamp;
             }
+            Ok(data)
         };
-        self.has_reader.store(true, SeqCst);
-        Ok(Lease(self, Some(reader)))
-    }
-
-    async fn lease(&self) -> Result<Lease<'_>> {
-        loop {
-            match self.try_lease() {
-                Err(_) if self.has_reader.load(SeqCst) => {}
-                result => return result,
+        checked.await.map_err(|cause: ParquetError| {
+            // Whatever the cause says, a file that has shrunk fails too.
+            if !ask.is_speculative || is_stale(&cause) {
+                self.slot.forget();
+                self.io.caches.forget(self.path());
             }
-            self.returned.notified().await;
+            FetchError::new(self.path(), ranges, cause)
+        })
+    }
+
+    async fn read_again(&self, range: Range<u64>) -> Result<(Bytes, Stamp)> {
+        let ranges = [range];
+        let (mut data, witnesses) = self
+            .send(&ranges, needed(&ranges), &Attention::default())
+            .await?;
+        let stamp = witnesses
+            .first()
+            .map_or(self.stamp_of_reader(false), |witness| witness.stamp);
+        Ok((data.swap_remove(0), stamp))
+    }
+
+    /// All that is known of the version behind a reader that can't be tapped.
+    fn stamp_of_reader(&self, is_pinned: bool) -> Stamp {
+        let (size, name) = (self.size(), is_pinned.into());
+        Stamp { size, name }
+    }
+
+    async fn send(
+        &self,
+        ranges: &[Range<u64>],
+        ask: Ask,
+        attention: &Attention,
+    ) -> Result<(Vec<Bytes>, Vec<Witness>)> {
+        let io = &self.io;
+        let send = || {
+            io.store.send(&io.client, ask, attention, |progress| {
+                self.attempt(ranges, progress)
+            })
+        };
+        let mut result = send().await;
+        if let Err(error) = &result
+            && let Some(object_store::Error::Precondition { .. }) = store_error(error)
+        {
+            // The reader sends `If-Match` itself. Its bytes will tell whether the store is right.
+            self.readers.unpin();
+            result = send().await;
         }
+        io.metrics.hedges.add(attention.hedges.swap(0, Relaxed));
+        result
     }
 
-    pub(super) fn has_second_reader(&self) -> bool {
-        self.try_lease()
-            .is_ok_and(|_first| self.try_lease().is_ok())
-    }
-
-    /// One call of the reader, at once.
-    pub(super) async fn get(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>, FetchError> {
+    async fn attempt(
+        &self,
+        ranges: &[Range<u64>],
+        progress: Progress,
+    ) -> Result<(Vec<Bytes>, Vec<Witness>)> {
         let (gets, bytes, sent) = (gets_of(ranges).count(), length_of(ranges), Instant::now());
-        self.io.metrics.requests.add(gets);
-        let result = self.call_reader(ranges).await;
+        let mut lease = self.readers.lease(Some(&progress)).await?;
+        let is_remote = !self.slot.is_whole();
+        self.io
+            .metrics
+            .requests
+            .add(if is_remote { gets } else { 0 });
+        let result = lease.reader().get_byte_ranges(ranges.to_vec()).await;
         tracing::debug!(
             path = %self.path(),
             offset = ranges.first().map(|range| range.start),
@@ -158,42 +207,89 @@ impl Source {
             error = result.as_ref().err().map(tracing::field::display),
             "request"
         );
-        if result.is_ok() && gets == 1 {
-            let span = ranges[ranges.len() - 1].end.saturating_sub(ranges[0].start);
-            self.io.store.record(span.max(bytes), sent);
-        }
-        result.map_err(|cause| {
-            let error = FetchError::new(self.path(), ranges, cause);
-            if error.is_file_changed()
-                && let Some(listings) = self.io.caches.get_list_files_cache()
-            {
-                // A listing never expires by default, so every query would fail alike.
-                listings.clear();
-            }
-            error
-        })
-    }
-
-    async fn call_reader(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let mut lease = self.lease().await?;
-        let data = lease.reader().get_byte_ranges(ranges.to_vec()).await?;
-        let expected = length_of(ranges);
-        let returned: u64 = data.iter().map(|bytes| bytes.len() as u64).sum();
+        let (data, mut seen) = (result?, lease.seen());
         let is_whole = |(range, bytes): (&Range<u64>, &Bytes)| {
             range.end > self.size() || bytes.len() as u64 == length_of([range])
         };
         if data.len() != ranges.len() || !ranges.iter().zip(&data).all(is_whole) {
+            let returned: usize = data.iter().map(Bytes::len).sum();
             return Err(ParquetError::EOF(format!(
-                "the store returned {returned} of {expected} bytes"
+                "the store returned {returned} of {bytes} bytes"
             )));
         }
-        Ok(data)
+        if is_remote && seen.witnesses.is_empty() {
+            progress.received_unseen(bytes);
+            if !seen.is_tapped && !self.io.store.is_local && !ranges.is_empty() {
+                let stamp = self.stamp_of_reader(lease.is_pinned());
+                seen.witnesses
+                    .push(Witness::sampled(ranges[0].clone(), &data[0], stamp));
+            }
+        }
+        Ok((data, seen.witnesses))
     }
 
-    pub(super) async fn get_metadata(
-        &self,
+    /// Reads `ranges` as stock would, in a task: an unpolled scan must not hold a place in flight.
+    pub(super) async fn get_directly(
+        self: &Arc<Self>,
+        ranges: Vec<Range<u64>>,
+    ) -> Result<Vec<Bytes>> {
+        let source = Arc::clone(self);
+        let read = async move {
+            let (attention, mut data) = (Attention::default(), vec![]);
+            let gets: Vec<_> = gets_of(&ranges).collect();
+            for call in gets.chunks(source.io.store.largest_call()) {
+                let ranges = call.concat();
+                data.extend(source.get(&ranges, needed(&ranges), &attention).await?);
+            }
+            Ok(data)
+        };
+        self.io.run(read).await
+    }
+
+    pub(super) async fn metadata(
+        self: &Arc<Self>,
         options: Option<&ArrowReaderOptions>,
     ) -> Result<Arc<ParquetMetaData>> {
-        self.lease().await?.reader().get_metadata(options).await
+        let read = || self.read_metadata(options);
+        self.metadata.get_or_try_init(read).await.cloned()
+    }
+
+    async fn read_metadata(
+        self: &Arc<Self>,
+        options: Option<&ArrowReaderOptions>,
+    ) -> Result<Arc<ParquetMetaData>> {
+        let mut lease = self.readers.lease(None).await?;
+        if self.slot.is_taken() {
+            let metadata = lease.reader().get_metadata(options).await?;
+            if let Some(footer) = self.slot.footer.get() {
+                self.versions.add(footer.witness.lock().clone());
+            }
+            return Ok(metadata);
+        }
+        drop(lease);
+        let (source, options) = (Arc::clone(self), options.cloned());
+        let read = async move {
+            // It may well come from a cache, or take several GETs.
+            let (class, is_typical) = (Class::Ahead, false);
+            let ask = Ask {
+                class,
+                gets: 1,
+                is_typical,
+                ..needed(&[])
+            };
+            let (source, options, io) = (&source, options.as_ref(), &source.io);
+            let attempt = |progress| async move {
+                let mut lease = source.readers.lease(Some(&progress)).await?;
+                let metadata = lease.reader().get_metadata(options).await?;
+                lease
+                    .seen()
+                    .witnesses
+                    .into_iter()
+                    .for_each(|witness| source.versions.add(witness));
+                Ok(metadata)
+            };
+            io.store.send(&io.client, ask, &source.turn, attempt).await
+        };
+        self.io.run(read).await
     }
 }

@@ -13,7 +13,7 @@ use datafusion_datasource_parquet::fetch::{FilePlan, PlannedRowGroup};
 
 use pages::has_sound_index;
 pub(crate) use pages::{chunk_range, column_ranges, is_orderly, page_range};
-pub(crate) use ranges::{STOCK_GAP, gets_of, join, length_of, overlap};
+pub(crate) use ranges::{STOCK_GAP, STOCK_GETS, gets_at_once, gets_of, join, length_of, overlap};
 
 /// How a policy wants row groups laid out.
 pub(crate) struct Rules<'a> {

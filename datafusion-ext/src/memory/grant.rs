@@ -1,6 +1,17 @@
 //! How many bytes a scan may hold now.
 
+use std::time::Duration;
+
 use crate::policy::TUNING;
+
+/// `max_memory = auto`: a few times what the link carries in a round trip, as far as the
+/// partitions can decode it. A link with room then delivers more, which raises this.
+pub(crate) fn automatic_limit(link: f64, latency: Duration, partitions: usize) -> u64 {
+    let time = (latency * TUNING.growth as u32).min(TUNING.link_time);
+    let useful =
+        ((link * time.as_secs_f64()) as u64).min(TUNING.memory_per_partition * partitions as u64);
+    useful.max(TUNING.least_memory)
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Grant {
@@ -39,6 +50,15 @@ impl Grant {
 mod tests {
     use super::*;
     use crate::policy::MIB;
+
+    #[test]
+    fn the_automatic_limit_follows_the_link_and_the_partitions() {
+        let limit =
+            |link, ms, partitions| automatic_limit(link, Duration::from_millis(ms), partitions);
+        assert_eq!(limit(3e9, 30, 64), 360_000_000);
+        assert_eq!(limit(3e9, 30, 2), TUNING.least_memory);
+        assert_eq!(limit(1e8, 1000, 64), TUNING.least_memory);
+    }
 
     #[test]
     fn waiting_scans_leave_room_for_small_ones_and_for_decoders() {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::metrics::Metrics;
 use crate::policy::TUNING;
-pub(crate) use grant::Grant;
+pub(crate) use grant::{Grant, automatic_limit};
 use guard::GuardedPool;
 
 /// A scan that can give back everything it has read ahead.
@@ -54,8 +54,25 @@ impl Memory {
         Arc::new(guarded)
     }
 
-    pub(crate) fn active_scans(&self) -> usize {
+    /// Room for a small file that planning has read whole. It leaves the scans half of `max_memory`.
+    pub(crate) fn keep(self: &Arc<Self>, bytes: u64, max_memory: u64) -> Option<Kept> {
+        let fits = |staged: u64| Some(staged + bytes).filter(|total| *total <= max_memory / 2);
+        self.staged.fetch_update(SeqCst, SeqCst, fits).ok()?;
+        Some(Kept(Arc::clone(self), bytes))
+    }
+
+    fn active_scans(&self) -> usize {
         self.active_scans.load(SeqCst).max(1)
+    }
+}
+
+/// Bytes that count against `max_memory` while it lives.
+#[derive(Debug)]
+pub(crate) struct Kept(Arc<Memory>, u64);
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        self.0.staged.fetch_sub(self.1, SeqCst);
     }
 }
 
@@ -72,7 +89,7 @@ impl Drop for Active {
 /// The read-ahead of one partition of a scan.
 #[derive(Debug)]
 pub(crate) struct Account {
-    pub(crate) memory: Arc<Memory>,
+    memory: Arc<Memory>,
     pool: Arc<dyn MemoryPool>,
     is_guarded: bool,
     reservation: MemoryReservation,
@@ -140,20 +157,29 @@ impl Account {
     }
 
     /// Reserves `bytes`, unless another scan or an operator has taken them since the `grant`.
-    pub(crate) fn charge(self: &Arc<Self>, bytes: u64, grant: &Grant) -> Option<Charge> {
+    pub(crate) fn charge(self: &Arc<Self>, bytes: u64, grant: &Grant) -> Result<Charge, Refusal> {
         let fits = |staged: u64| Some(staged + bytes).filter(|total| *total <= grant.ceiling);
-        self.memory.staged.fetch_update(SeqCst, SeqCst, fits).ok()?;
+        let staged = self.memory.staged.fetch_update(SeqCst, SeqCst, fits);
+        staged.map_err(|_| Refusal::Scans)?;
         if self.memory.reclaimers.load(SeqCst) > 0
             || self.reservation.try_grow(bytes as usize).is_err()
         {
             self.memory.staged.fetch_sub(bytes, SeqCst);
             self.metrics.pool_refusals.add(1);
-            return None;
+            return Err(Refusal::Pool);
         }
         self.metrics.peak_staged.set_max(self.reservation.size());
         let account = Arc::clone(self);
-        Some(Charge { account, bytes })
+        Ok(Charge { account, bytes })
     }
+}
+
+/// Who has the bytes that a scan was refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Scans,
+    /// Operators, or nobody: a pool need not tell its size.
+    Pool,
 }
 
 /// Reserved bytes, refunded on drop.

@@ -1,11 +1,17 @@
-//! Overlaps the requests that come before a scan: HEADs, listings and footers.
+//! Everything before a scan: listings, footers, and what the plan above it will read.
 
-mod answers;
+mod access;
 mod footers;
+mod hooks;
+mod listing;
+mod note;
 mod optimistic;
 mod outlook;
 mod query;
-mod remembering;
+mod scans;
+#[cfg(feature = "sql")]
+mod sql;
+mod statement;
 mod table;
 
 use std::any::Any;
@@ -15,16 +21,52 @@ use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use datafusion_datasource::lister::SessionFileLister;
+use datafusion_datasource_parquet::footer_source::SessionFooterSource;
+use tokio::runtime::Handle;
 
-use crate::Policy;
-use crate::engine::Engine;
+use crate::policy::Policy;
 use crate::settings::Settings;
-use crate::store::Store;
+pub(crate) use access::Caches;
+use footers::summary::SummariesByRuntime;
+pub(crate) use footers::{FooterSlot, Requester};
+use hooks::Tables;
 pub(crate) use outlook::outlook_of;
 use query::ReadAheadPlanner;
+#[cfg(feature = "sql")]
+pub use sql::statement_to_plan;
 use table::ReadAheadTableFactory;
 
-pub(crate) fn install(builder: &mut SessionStateBuilder) {
+/// What planning shares with the scans, and with other sessions.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Shared {
+    pub(crate) memory: Arc<crate::memory::Memory>,
+    pub(crate) stores: Arc<crate::store::Stores>,
+    pub(crate) io_runtime: Option<Handle>,
+    pub(crate) is_optimistic: bool,
+    summaries: Arc<SummariesByRuntime>,
+}
+
+impl Shared {
+    /// Where requests run.
+    pub(crate) fn runtime(&self) -> Option<Handle> {
+        self.io_runtime
+            .clone()
+            .or_else(|| Handle::try_current().ok())
+    }
+}
+
+pub(crate) fn install(builder: &mut SessionStateBuilder, shared: Shared) {
+    let tables = Arc::new(Tables {
+        shared: Arc::new(shared),
+        listings: Default::default(),
+    });
+    let config = builder.config().get_or_insert_with(SessionConfig::new);
+    config.set_extension(Arc::new(SessionFileLister(Arc::clone(&tables) as _)));
+    config.set_extension(Arc::new(SessionFooterSource(Arc::clone(&tables) as _)));
+    config.set_extension(tables);
+
     let planner = builder.query_planner();
     let is_installed = planner
         .as_deref()
@@ -46,14 +88,18 @@ pub(crate) fn with_runtime(state: &SessionState, runtime: Arc<RuntimeEnv>) -> Se
         .build()
 }
 
-/// The session's state, if its policy is the one that fetches while planning.
-fn adaptive_state(session: &dyn Session) -> Option<&SessionState> {
-    let is_adaptive = Settings::of(session.config()).policy == Policy::Adaptive;
-    session.as_any().downcast_ref().filter(|_| is_adaptive)
+/// The session's state, unless it is to plan as stock does.
+fn active_state(session: &dyn Session) -> Option<&SessionState> {
+    let is_active =
+        Settings::of(session.config()).policy != Policy::Off && Handle::try_current().is_ok();
+    session.as_any().downcast_ref().filter(|_| is_active)
 }
 
-fn store_of(state: &SessionState, url: &ListingTableUrl) -> Option<Arc<Store>> {
-    let engine = state.config().get_extension::<Engine>()?;
-    let max_requests = Settings::of(state.config()).max_requests;
-    Some(engine.stores.get(&url.object_store(), max_requests))
+/// The same for a glob as it was typed, and as a folder.
+fn location_key(url: &ListingTableUrl) -> String {
+    let location = url.as_str().trim_end_matches('/').replace('?', "%3F");
+    match listing::Glob::of(url) {
+        Some(_) => location,
+        None => url.to_string(),
+    }
 }

@@ -6,11 +6,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
-use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -18,34 +19,79 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
     execute_stream,
 };
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
 
-use super::answers::Answers;
+use super::Shared;
+use super::footers::{Footers, Use};
+use super::listing::Visit;
+use super::note::Note;
 use super::query::ReadAheadPlanner;
+use super::scans::{Known, Scans};
+use crate::policy::TUNING;
 
 /// What it takes to check a plan's files, and to plan again.
 pub(super) struct Guess {
-    pub(super) planner: ReadAheadPlanner,
-    pub(super) query: LogicalPlan,
-    pub(super) state: SessionState,
-    pub(super) files: Vec<ListingTableUrl>,
-    pub(super) assumed: Answers,
+    planner: ReadAheadPlanner,
+    query: LogicalPlan,
+    state: SessionState,
+    shared: Arc<Shared>,
+    assumed: Vec<(Arc<Footers>, ObjectMeta)>,
 }
 
 impl Guess {
-    /// `None` if the guess gives no plan, as it may for a file that is gone.
-    pub(super) async fn plan(mut self) -> Option<Arc<dyn ExecutionPlan>> {
-        let mut input = self
-            .planner
-            .plan(&self.query, &self.assumed.state)
-            .await
-            .ok()?;
-        self.assumed.expire();
+    /// `None` if no guess can be made, or it gives no plan, as it may for a file that is gone.
+    pub(super) async fn plan(
+        planner: &ReadAheadPlanner,
+        query: &LogicalPlan,
+        state: &SessionState,
+        shared: &Arc<Shared>,
+        opened: &Known,
+    ) -> Option<Arc<dyn ExecutionPlan>> {
+        if !shared.is_optimistic || !opened.is_empty() || !can_run_twice(query) {
+            return None;
+        }
+        let (mut assumed, mut known) = (vec![], Known::new());
+        for (url, _) in Scans::of(query, state).ok()?.urls {
+            if url.is_collection() || url.scheme() == "file" {
+                continue;
+            }
+            let footers = Footers::new(shared, state, &url.object_store(), Use::Footers).ok()?;
+            // On a near store a HEAD is not worth hiding, and shows how near it is.
+            let access = &footers.access;
+            if access.store.estimate().quickest < access.settings.min_latency * TUNING.slow_store {
+                return None;
+            }
+            let file = footers.last_known(url.prefix())?.meta;
+            let visit = Visit::of(&footers, Arc::new(vec![file.clone()]));
+            known.push((Note::of(&url), Arc::new(visit)));
+            assumed.push((footers, file));
+        }
+        assumed.first()?;
+        let mut input = planner.plan(query, state, shared, known).await.ok()?;
         if input.output_partitioning().partition_count() != 1 {
             input = Arc::new(CoalescePartitionsExec::new(input));
         }
-        let guess = Arc::new(self);
+        let guess = Arc::new(Self {
+            planner: planner.clone(),
+            query: query.clone(),
+            state: state.clone(),
+            shared: Arc::clone(shared),
+            assumed,
+        });
         Some(Arc::new(ConfirmFilesExec { input, guess }))
+    }
+
+    async fn holds(&self) -> bool {
+        let checks = self.assumed.iter().map(|(footers, assumed)| async move {
+            let found = footers.stat(&assumed.location, false).await;
+            found.is_ok_and(|found| found.is_some_and(|found| footers.is_same(&found, assumed)))
+        });
+        join_all(checks.collect::<Vec<_>>())
+            .await
+            .into_iter()
+            .all(|holds| holds)
     }
 
     async fn confirm(
@@ -55,22 +101,56 @@ impl Guess {
     ) -> Result<SendableRecordBatchStream> {
         let schema = rows.schema();
         let mut rows = Box::pin(rows.peekable());
-        let answers = tokio::select! {
+        let holds = tokio::select! {
             biased;
-            answers = Answers::fetch(&self.state, &self.files, None) => answers,
+            holds = self.holds() => holds,
             never = async {
                 rows.as_mut().peek().await;
                 std::future::pending().await
             } => never,
         };
-        if answers.agree_with(&self.assumed) {
+        if holds {
             return Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)));
         }
         drop(rows);
-        execute_stream(
-            self.planner.plan(&self.query, &answers.state).await?,
-            context,
+        let plan = self
+            .planner
+            .plan(&self.query, &self.state, &self.shared, vec![]);
+        execute_stream(plan.await?, context)
+    }
+}
+
+/// Whether `plan` only reads, only from files, and calls no function that has an effect.
+/// `EXPLAIN` is to show the usual plan.
+fn can_run_twice(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Analyze, Copy, Ddl, Dml, Explain, Extension, Statement, TableScan};
+    let visit = plan.apply_with_subqueries(|node| {
+        let is_repeatable = match node {
+            Analyze(_) | Copy(_) | Ddl(_) | Dml(_) | Explain(_) | Extension(_) | Statement(_) => {
+                false
+            }
+            TableScan(scan) => source_as_provider(&scan.source)?.is::<ListingTable>(),
+            _ => true,
+        };
+        if !is_repeatable {
+            return Ok(TreeNodeRecursion::Stop);
+        }
+        node.apply_expressions(
+            |expression| match expression.exists(|e| Ok(is_volatile(e)))? {
+                true => Ok(TreeNodeRecursion::Stop),
+                false => Ok(TreeNodeRecursion::Continue),
+            },
         )
+    });
+    matches!(visit, Ok(TreeNodeRecursion::Continue))
+}
+
+fn is_volatile(expression: &Expr) -> bool {
+    match expression {
+        Expr::AggregateFunction(call) => call.func.signature().volatility == Volatility::Volatile,
+        Expr::WindowFunction(call) => call.fun.signature().volatility == Volatility::Volatile,
+        Expr::HigherOrderFunction(call) => call.func.signature().volatility == Volatility::Volatile,
+        other => other.is_volatile_node(),
     }
 }
 

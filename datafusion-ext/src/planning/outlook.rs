@@ -1,6 +1,5 @@
 //! Tells each scan whether the plan above it can stop early.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,29 +8,22 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::metrics::{CustomMetricValue, ExecutionPlanMetricsSet, MetricValue};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use parking_lot::Mutex;
 
-use crate::metrics::register;
+use crate::metrics::{Custom, Merge};
 use crate::policy::Outlook;
 
 /// A scan's metrics are the one place where a value can be put without rebuilding the plan.
-#[derive(Debug, Default)]
-struct Mark(Mutex<Outlook>);
-
 pub(crate) fn outlook_of(metrics: &ExecutionPlanMetricsSet) -> Outlook {
     // The mark precedes execution, and so all of the scan's own metrics.
-    match metrics
-        .clone_inner()
+    let metrics = metrics.clone_inner();
+    let mark = metrics
         .iter()
         .next()
-        .map(|first| first.value())
-    {
-        Some(MetricValue::Custom { value, .. }) => Mark::read(value),
-        _ => Outlook::Unknown,
-    }
+        .and_then(|first| Custom::read(first.value()));
+    mark.unwrap_or_default()
 }
 
 /// Marks the Parquet scans in `plan`, given the outlook of its own output.
@@ -40,6 +32,8 @@ pub(super) fn mark(plan: &Arc<dyn ExecutionPlan>, above: Outlook) {
     let aggregate = plan.downcast_ref::<AggregateExec>();
     let outlook = if aggregate.is_some_and(|node| node.limit_options().is_some()) {
         Outlook::Partial
+    } else if is_final && plan.is::<SortExec>() && plan.fetch().is_some() {
+        Outlook::Top
     } else if is_final && (aggregate.is_some() || plan.is::<SortExec>()) {
         Outlook::Whole
     } else if plan.fetch().is_some() {
@@ -50,7 +44,7 @@ pub(super) fn mark(plan: &Arc<dyn ExecutionPlan>, above: Outlook) {
     for (position, child) in plan.children().into_iter().enumerate() {
         let outlook = match (plan.is::<HashJoinExec>(), position, outlook) {
             (true, 0, _) => Outlook::Whole,
-            (true, _, Outlook::Whole) => Outlook::Probe,
+            (true, _, Outlook::Whole | Outlook::Top) => Outlook::Probe,
             _ => outlook,
         };
         mark(child, outlook);
@@ -60,45 +54,23 @@ pub(super) fn mark(plan: &Arc<dyn ExecutionPlan>, above: Outlook) {
         && let Some(scan) = plan.downcast_ref::<DataSourceExec>()
         && let Some((_, source)) = scan.downcast_to_file_source::<ParquetSource>()
     {
-        let mark = Mark(Mutex::new(outlook));
-        register(source.metrics(), "readahead_outlook", mark);
+        Custom::register(source.metrics(), "readahead_outlook", outlook);
     }
 }
 
-impl Mark {
-    fn read(value: &Arc<dyn CustomMetricValue>) -> Outlook {
-        let mark = value.as_any().downcast_ref::<Self>();
-        mark.map_or(Outlook::Unknown, |mark| *mark.0.lock())
+impl Merge for Outlook {
+    fn merge(&mut self, other: Self) {
+        *self = other;
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for Outlook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match *self.0.lock() {
-            Outlook::Whole => "whole",
-            Outlook::Probe => "probe",
-            Outlook::Partial => "partial",
-            Outlook::Unknown => "none",
+        f.write_str(match self {
+            Self::Whole | Self::Top => "whole",
+            Self::Probe => "probe",
+            Self::Partial => "partial",
+            Self::Unknown => "none",
         })
-    }
-}
-
-impl CustomMetricValue for Mark {
-    fn new_empty(&self) -> Arc<dyn CustomMetricValue> {
-        Arc::new(Self::default())
-    }
-
-    fn aggregate(&self, other: Arc<dyn CustomMetricValue>) {
-        let outlook = Self::read(&other);
-        *self.0.lock() = outlook;
-    }
-
-    fn as_any(&self) -> &dyn Any {
-        self
-    }
-
-    fn is_eq(&self, other: &Arc<dyn CustomMetricValue>) -> bool {
-        let outlook = Self::read(other);
-        *self.0.lock() == outlook
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+use super::TUNING;
+
 /// A policy that runs on the engine, and so gets its budget, request limits,
 /// retries, version checks and metrics.
 ///
@@ -77,6 +79,11 @@ impl Situation {
     /// The bytes that a connection could carry while it waits for the first.
     pub fn bytes_per_round_trip(&self) -> u64 {
         (self.latency.as_secs_f64() * self.bandwidth) as u64
+    }
+
+    /// With less, a row group arrives more slowly than through stock's one request.
+    pub(crate) fn least_streaming_window(&self) -> u64 {
+        2 * (self.bytes_per_round_trip() + TUNING.small_request.min(self.max_request_size))
     }
 
     pub(crate) fn transfer_time(&self, bytes: u64) -> Duration {

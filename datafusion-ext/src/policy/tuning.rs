@@ -1,5 +1,7 @@
 //! Every number that the engine's rules depend on, each with its reason.
 
+use std::time::Duration;
+
 const KIB: u64 = 1 << 10;
 pub(crate) const MIB: u64 = 1 << 20;
 
@@ -28,6 +30,8 @@ pub(crate) struct Tuning {
     /// A gap is bridged if it transfers in this fraction of a round trip, since
     /// about as many requests wait side by side.
     pub(crate) gaps_per_round_trip: u64,
+    /// Or in this time, which is about what any request costs its client and its server.
+    pub(crate) request_cost: Duration,
     /// A gap that stock would not read is at most this fraction of its request.
     pub(crate) bytes_per_extra_gap: u64,
     /// About what an HTTP client holds for a connection that it reads at speed.
@@ -47,18 +51,69 @@ pub(crate) struct Tuning {
     pub(crate) pool_parts: u64,
     /// The same in a pool that cannot reclaim them.
     pub(crate) unguarded_pool_parts: u64,
+    /// `max_memory = auto` starts here, which fills 8 Gbit/s at 50 ms.
+    pub(crate) least_memory: u64,
+    /// It grows to no more than this for each partition, which decodes only so fast.
+    pub(crate) memory_per_partition: u64,
+    /// Nor beyond what the link delivers in this time. Memory that bought more would cost
+    /// gigabytes on a far store. A scan that is likely to read on risks as much of the link.
+    pub(crate) link_time: Duration,
+
+    /// Until a store has answered: the order of magnitude in AWS's guide to S3.
+    pub(crate) assumed_latency: Duration,
+    /// The same for one connection, in bytes per second.
+    pub(crate) assumed_bandwidth: f64,
+    /// The answers from which latency is judged: enough for a quartile, and soon renewed.
+    pub(crate) samples: usize,
+    /// How long a peak rate counts. A link that we fill ourselves slows each connection for less.
+    pub(crate) rate_memory: Duration,
+    /// The bytes in flight must drain in this time, far within `object_store`'s 30 s timeout.
+    pub(crate) drain_time: Duration,
+    /// The requests that a store gets at once before it has shown that it serves more.
+    pub(crate) first_requests: usize,
+    /// `object_store`'s first wait after a 503. Shorter times are reckoned as parts of it.
+    pub(crate) back_off: Duration,
+    /// With fewer timely answers than this for each late one, the store throttles.
+    /// S3's own scatter makes about one in fifty late.
+    pub(crate) timely_per_late: usize,
+    /// How often a request that was turned away goes back in line, under a lower limit.
+    pub(crate) refusals: usize,
+    /// A hedge for each this many answers keeps the bill within a tenth.
+    pub(crate) answers_per_hedge: usize,
+    /// A request is hedged at this multiple of its peers' wait; sooner if somebody waits for it.
+    pub(crate) hedge_after: [f64; 2],
+    /// A speculative request that is silent for this much longer than expected may hang.
+    pub(crate) silence: Duration,
+    /// The places at which a response is compared with another version's.
+    pub(crate) samples_per_response: usize,
+    /// The footers that stock reads at once, by default.
+    pub(crate) stock_footers: usize,
+    /// Covers the footer of a few dozen column chunks.
+    pub(crate) smallest_footer_read: u64,
+    /// A file up to this size is read whole with its footer, if a scan follows: that takes
+    /// a twentieth of a round trip more, and saves one.
+    pub(crate) small_file: u64,
+    /// One file in this many is asked for its footer before the footers' size is known.
+    pub(crate) files_per_scout: usize,
+    /// The most listings of one table at once. Each costs as much as 12.5 GETs.
+    pub(crate) parallel_listings: usize,
+    /// A query that is planned within this time of opening its URLs is the same statement.
+    pub(crate) statement_gap: Duration,
+    /// A query is started before its files are confirmed from this many times `min_latency`.
+    pub(crate) slow_store: u32,
 }
 
 pub(crate) const TUNING: Tuning = Tuning {
     first_window: 12 * MIB,
     growth: 4,
-    used_per_wasted: 10,
+    used_per_wasted: 20,
     window_parts: 4,
     requests_per_window: 16,
     round_trips_per_request: 4,
     small_request: MIB + MIB / 4,
     smallest_paced_request: 256 * KIB,
     gaps_per_round_trip: 8,
+    request_cost: Duration::from_millis(1),
     bytes_per_extra_gap: 16,
     connection_buffer: 3 * MIB / 4,
     max_pieces: 1024,
@@ -68,4 +123,28 @@ pub(crate) const TUNING: Tuning = Tuning {
     files_earned: 8,
     pool_parts: 2,
     unguarded_pool_parts: 8,
+    least_memory: 128 * MIB,
+    memory_per_partition: 16 * MIB,
+    link_time: Duration::from_millis(200),
+
+    assumed_latency: Duration::from_millis(30),
+    assumed_bandwidth: 100e6,
+    samples: 64,
+    rate_memory: Duration::from_secs(5),
+    drain_time: Duration::from_secs(2),
+    first_requests: 128,
+    back_off: Duration::from_millis(100),
+    timely_per_late: 7,
+    refusals: 6,
+    answers_per_hedge: 12,
+    hedge_after: [2.0, 1.5],
+    silence: Duration::from_secs(5),
+    samples_per_response: 256,
+    stock_footers: 32,
+    smallest_footer_read: 16 * KIB,
+    small_file: 128 * KIB,
+    files_per_scout: 6,
+    parallel_listings: 64,
+    statement_gap: Duration::from_secs(1),
+    slow_store: 10,
 };

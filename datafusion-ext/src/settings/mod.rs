@@ -12,16 +12,21 @@ use datafusion::prelude::SessionConfig;
 use crate::policy::{MIB, Policy};
 use quantity::{BYTES, COUNT, MICROSECONDS};
 
+const AUTO: &str = "auto";
+const ALL: &str = "all";
 const MAX_MEMORY: u64 = 1 << 40;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub(crate) policy: Policy,
     pub(crate) budget: u64,
-    pub(crate) max_memory: u64,
-    pub(crate) max_requests: usize,
+    /// `None` for `auto`, as in the next.
+    pub(crate) max_memory: Option<u64>,
+    pub(crate) max_requests: Option<usize>,
     pub(crate) max_request_size: u64,
     pub(crate) min_latency: Duration,
+    /// `None` for `all`.
+    pub(crate) schema_files: Option<usize>,
 }
 
 impl Default for Settings {
@@ -29,10 +34,11 @@ impl Default for Settings {
         Self {
             policy: Policy::default(),
             budget: 128 * MIB,
-            max_memory: 128 * MIB,
-            max_requests: 256,
+            max_memory: None,
+            max_requests: None,
             max_request_size: 8 * MIB,
             min_latency: Duration::from_millis(1),
+            schema_files: None,
         }
     }
 }
@@ -66,8 +72,17 @@ impl ExtensionOptions for Settings {
         match key.to_ascii_lowercase().as_str() {
             "policy" => self.policy = value.parse()?,
             "budget" => self.budget = BYTES.parse(key, value, 0..=MAX_MEMORY)?,
-            "max_memory" => self.max_memory = BYTES.parse(key, value, 0..=MAX_MEMORY)?,
-            "max_requests" => self.max_requests = COUNT.parse(key, value, 1..=10_000)? as usize,
+            "max_memory" => self.max_memory = BYTES.parse_or(AUTO, key, value, 0..=MAX_MEMORY)?,
+            "max_requests" => {
+                self.max_requests = COUNT
+                    .parse_or(AUTO, key, value, 1..=10_000)?
+                    .map(|n| n as usize)
+            }
+            "schema_files" => {
+                self.schema_files = COUNT
+                    .parse_or(ALL, key, value, 1..=1_000_000_000)?
+                    .map(|n| n as usize)
+            }
             "max_request_size" => self.max_request_size = BYTES.parse(key, value, 64..=1 << 32)?,
             "min_latency" => {
                 let micros = MICROSECONDS.parse(key, value, 0..=60_000_000)?;
@@ -94,7 +109,7 @@ impl ExtensionOptions for Settings {
             entry(
                 "policy",
                 self.policy.to_string(),
-                "When Parquet scans fetch: off, batched, pipelined, streaming or adaptive",
+                "When Parquet scans fetch: off, batched, pipelined, streaming, adaptive or custom",
             ),
             entry(
                 "budget",
@@ -103,12 +118,14 @@ impl ExtensionOptions for Settings {
             ),
             entry(
                 "max_memory",
-                BYTES.display(self.max_memory),
+                self.max_memory
+                    .map_or(AUTO.into(), |bytes| BYTES.display(bytes)),
                 "Bytes that all scans together may hold ahead of their decoders",
             ),
             entry(
                 "max_requests",
-                self.max_requests.to_string(),
+                self.max_requests
+                    .map_or(AUTO.into(), |count| count.to_string()),
                 "GETs in flight per object store, over all scans",
             ),
             entry(
@@ -120,6 +137,12 @@ impl ExtensionOptions for Settings {
                 "min_latency",
                 MICROSECONDS.display(self.min_latency.as_micros() as u64),
                 "adaptive does not read ahead from a store that answers faster than this",
+            ),
+            entry(
+                "schema_files",
+                self.schema_files
+                    .map_or(ALL.into(), |count| count.to_string()),
+                "How many of a table's files its schema is merged from",
             ),
         ]
     }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use datafusion::common::{Result, config_datafusion_err};
+use datafusion::common::{DataFusionError, Result, config_datafusion_err};
 
 pub(super) struct Quantity {
     /// The first unit that divides a value is the one that displays it.
@@ -51,6 +51,27 @@ impl Quantity {
                 self.display(*valid.end())
             )
         })
+    }
+
+    /// `None` for `word`.
+    pub(super) fn parse_or(
+        &self,
+        word: &str,
+        key: &str,
+        text: &str,
+        valid: RangeInclusive<u64>,
+    ) -> Result<Option<u64>> {
+        if text.trim().eq_ignore_ascii_case(word) {
+            return Ok(None);
+        }
+        self.parse(key, text, valid)
+            .map(Some)
+            .map_err(|error| match error {
+                DataFusionError::Configuration(message) => {
+                    config_datafusion_err!("{message}, or '{word}'")
+                }
+                other => other,
+            })
     }
 
     fn read(&self, text: &str) -> Option<u64> {

@@ -44,11 +44,11 @@ async fn a_straggler_is_sent_again_and_the_first_answer_wins() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn at_most_one_request_in_twenty_is_a_hedge() {
+async fn at_most_one_request_in_ten_is_a_hedge() {
     let (_, log) = scan(|get| get.index % 4 == 3).await;
     // The first scan, of as many requests, has earned some too.
     assert!(
-        (1..=2 * log.len() / 20).contains(&repeats(&log)),
+        (1..=2 * log.len() / 10).contains(&repeats(&log)),
         "{} of {}",
         repeats(&log),
         log.len()

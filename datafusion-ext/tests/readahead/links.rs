@@ -71,7 +71,8 @@ async fn a_filter_that_skips_whole_batches_adds_no_round_trips() {
             rig.with_file(&LARGE_GROUP).await.cost(&sql).await
         };
         let off = cost(Policy::Off).await;
-        for policy in policies() {
+        // Whoever chooses `streaming` asks for a filter to run stretch by stretch.
+        for policy in policies().filter(|policy| *policy != Policy::Streaming) {
             cost(policy)
                 .await
                 .assert_keeps_up_with(&off, latency, &format!("{policy}: {sql}"));

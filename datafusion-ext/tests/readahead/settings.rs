@@ -22,6 +22,7 @@ async fn set_and_the_builder_agree_with_show_and_df_settings() {
         ("max_requests", "7", "7"),
         ("min_latency", "'2MS'", "2ms"),
         ("policy", "'Pipelined'", "pipelined"),
+        ("schema_files", "8", "8"),
     ];
     let (rig, mut lines) = (Rig::new(Policy::Adaptive), vec![]);
     for (name, typed, shown) in values {
@@ -38,6 +39,7 @@ async fn set_and_the_builder_agree_with_show_and_df_settings() {
         .and_then(|built| built.with_max_memory(64 << 20))
         .and_then(|built| built.with_max_request_size(MB))
         .and_then(|built| built.with_max_requests(7))
+        .and_then(|built| built.with_schema_files(8))
         .and_then(|built| built.with_min_latency(Duration::from_millis(2)));
     let rig = Rig::build(Some(built.unwrap()), Arc::new(store()), Arc::default());
     assert_eq!(settings(&rig).await, lines.join("\n"));
@@ -81,6 +83,8 @@ async fn a_wrong_name_or_value_is_refused_with_the_valid_ones_and_changes_nothin
         ("max_requests = 1.5", "whole number"),
         ("max_request_size = 0", "from 64B"),
         ("min_latency = 5", "2ms"),
+        ("max_requests = 'many'", "'auto'"),
+        ("schema_files = 0", "'all'"),
     ] {
         let error = rig
             .try_run(&format!("SET readahead.{assignment}"))

@@ -1,19 +1,19 @@
 //! What `EXPLAIN ANALYZE` shows, and a typed view of it.
 
-use std::any::Any;
-use std::collections::BTreeSet;
-use std::fmt;
+mod custom;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{
-    Count, CustomMetricValue, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricCategory,
-    MetricType, MetricValue, Time,
+    Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricCategory, MetricType, Time,
 };
-use parking_lot::Mutex;
 
-use crate::Policy;
+use crate::policy::Policy;
+pub use custom::Bound;
+use custom::{Bandwidth, Bounds, Latency, Notes};
+pub(crate) use custom::{Custom, Merge};
 
 const POLICY: &str = "readahead_policy";
 const FALLBACK: &str = "readahead_fallback";
@@ -25,6 +25,9 @@ const STALL_TIME: &str = "readahead_stall_time";
 const POOL_REFUSALS: &str = "readahead_pool_refusals";
 const HEDGES: &str = "readahead_hedges";
 const STREAMED: &str = "readahead_streamed_row_groups";
+const LATENCY: &str = "readahead_latency";
+const BANDWIDTH: &str = "readahead_bandwidth";
+const BOUND: &str = "readahead_bound";
 
 /// What read-ahead did in all Parquet scans of a plan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -50,24 +53,32 @@ pub struct ScanMetrics {
     pub hedges: usize,
     /// Row groups that were decoded while their pages arrived.
     pub streamed_row_groups: usize,
+    /// The time to the first byte that was learned of the store; of the slowest, if there are several.
+    pub latency: Duration,
+    /// The most bytes per second that the store was seen to deliver, on all connections together.
+    pub bandwidth: u64,
+    /// What the scans spent most of their time on; `None` if none read anything.
+    pub bound: Option<Bound>,
 }
 
 impl ScanMetrics {
     /// Reads the metrics of an executed plan.
     pub fn of(plan: &dyn ExecutionPlan) -> Self {
-        let mut total = Self::default();
-        total.add_plan(plan);
+        let (mut total, mut bounds) = (Self::default(), Bounds::default());
+        total.add_plan(plan, &mut bounds);
+        total.bound = bounds.longest();
         total.fallbacks.sort();
         total.fallbacks.dedup();
         total
     }
 
-    fn add_plan(&mut self, plan: &dyn ExecutionPlan) {
+    fn add_plan(&mut self, plan: &dyn ExecutionPlan, bounds: &mut Bounds) {
         for metric in plan.metrics().unwrap_or_default().iter() {
             let value = metric.value();
+            let notes = || Custom::<Notes>::read(value).unwrap_or_default().0;
             match value.name() {
-                POLICY => self.policy = Notes::of(value).first().and_then(|n| n.parse().ok()),
-                FALLBACK => self.fallbacks.extend(Notes::of(value)),
+                POLICY => self.policy = notes().first().and_then(|n| n.parse().ok()),
+                FALLBACK => self.fallbacks.extend(notes()),
                 REQUESTS => self.requests += value.as_usize(),
                 BYTES_AHEAD => self.bytes_ahead += value.as_usize(),
                 BYTES_WASTED => self.bytes_wasted += value.as_usize(),
@@ -78,11 +89,22 @@ impl ScanMetrics {
                 POOL_REFUSALS => self.pool_refusals += value.as_usize(),
                 HEDGES => self.hedges += value.as_usize(),
                 STREAMED => self.streamed_row_groups += value.as_usize(),
+                LATENCY => {
+                    self.latency = self
+                        .latency
+                        .max(Custom::<Latency>::read(value).unwrap_or_default().0)
+                }
+                BANDWIDTH => {
+                    self.bandwidth = self
+                        .bandwidth
+                        .max(Custom::<Bandwidth>::read(value).unwrap_or_default().0)
+                }
+                BOUND => bounds.merge(Custom::read(value).unwrap_or_default()),
                 _ => {}
             }
         }
         for child in plan.children() {
-            self.add_plan(child.as_ref());
+            self.add_plan(child.as_ref(), bounds);
         }
     }
 }
@@ -90,7 +112,7 @@ impl ScanMetrics {
 /// The metrics of one partition of a scan.
 #[derive(Debug)]
 pub(crate) struct Metrics {
-    pub(crate) fallback: Arc<Notes>,
+    pub(crate) fallback: Arc<Custom<Notes>>,
     pub(crate) requests: Count,
     pub(crate) bytes_ahead: Count,
     pub(crate) bytes_wasted: Count,
@@ -99,6 +121,9 @@ pub(crate) struct Metrics {
     pub(crate) pool_refusals: Count,
     pub(crate) hedges: Count,
     pub(crate) streamed_row_groups: Count,
+    latency: Arc<Custom<Latency>>,
+    bandwidth: Arc<Custom<Bandwidth>>,
+    bounds: Arc<Custom<Bounds>>,
 }
 
 impl Metrics {
@@ -109,9 +134,9 @@ impl Metrics {
             let metric = metric().with_category(MetricCategory::Timing);
             metric.counter(name, partition)
         };
-        register(set, POLICY, Notes::default()).add(policy.to_string());
+        Custom::register(set, POLICY, Notes::default()).add(policy.to_string());
         Self {
-            fallback: register(set, FALLBACK, Notes::default()),
+            fallback: Custom::register(set, FALLBACK, Notes::default()),
             requests: count(REQUESTS),
             bytes_ahead: metric().bytes_counter(BYTES_AHEAD, partition),
             bytes_wasted: metric().bytes_counter(BYTES_WASTED, partition),
@@ -120,78 +145,18 @@ impl Metrics {
             pool_refusals: count(POOL_REFUSALS),
             hedges: count(HEDGES),
             streamed_row_groups: count(STREAMED),
-        }
-    }
-}
-
-pub(crate) fn register<T: CustomMetricValue + 'static>(
-    set: &ExecutionPlanMetricsSet,
-    name: &'static str,
-    value: T,
-) -> Arc<T> {
-    let value = Arc::new(value);
-    MetricBuilder::new(set)
-        .with_type(MetricType::Summary)
-        .build(MetricValue::Custom {
-            name: name.into(),
-            value: Arc::clone(&value) as _,
-        });
-    value
-}
-
-/// A metric made of a few distinct phrases.
-#[derive(Debug, Default)]
-pub(crate) struct Notes(Mutex<BTreeSet<String>>);
-
-impl Notes {
-    /// More would drown the plan: a scan may have a note on each of its columns.
-    const MAX: usize = 16;
-
-    pub(crate) fn add(&self, note: impl Into<String>) {
-        let mut notes = self.0.lock();
-        if notes.len() < Self::MAX {
-            notes.insert(note.into());
+            latency: Custom::register(set, LATENCY, Latency::default()),
+            bandwidth: Custom::register(set, BANDWIDTH, Bandwidth::default()),
+            bounds: Custom::register(set, BOUND, Bounds::default()),
         }
     }
 
-    fn of(value: &MetricValue) -> Vec<String> {
-        match value {
-            MetricValue::Custom { value, .. } => Self::list(value.as_ref()),
-            _ => vec![],
-        }
+    pub(crate) fn record_store(&self, latency: Duration, bandwidth: f64) {
+        self.latency.update(|known| known.0 = latency);
+        self.bandwidth.update(|known| known.0 = bandwidth as u64);
     }
 
-    fn list(value: &dyn CustomMetricValue) -> Vec<String> {
-        let notes = value.as_any().downcast_ref::<Self>();
-        notes.map_or(vec![], |notes| notes.0.lock().iter().cloned().collect())
-    }
-}
-
-impl fmt::Display for Notes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Self::list(self).as_slice() {
-            [] => f.write_str("none"),
-            notes => f.write_str(&notes.join("; ")),
-        }
-    }
-}
-
-impl CustomMetricValue for Notes {
-    fn new_empty(&self) -> Arc<dyn CustomMetricValue> {
-        Arc::new(Self::default())
-    }
-
-    fn aggregate(&self, other: Arc<dyn CustomMetricValue>) {
-        for note in Self::list(other.as_ref()) {
-            self.add(note);
-        }
-    }
-
-    fn as_any(&self) -> &dyn Any {
-        self
-    }
-
-    fn is_eq(&self, other: &Arc<dyn CustomMetricValue>) -> bool {
-        Self::list(self) == Self::list(other.as_ref())
+    pub(crate) fn record_time(&self, bound: Bound, time: Duration) {
+        self.bounds.update(|bounds| bounds.add(bound, time));
     }
 }

@@ -1,0 +1,85 @@
+//! Decodes a row group as stock does, after streaming it has failed.
+//!
+//! A streamed row group reads pages and decodes rows that a filter would have let stock
+//! skip. So its failure, of a request or of a value, stands only if stock fails too.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::parquet::DecodeResult;
+use datafusion::parquet::arrow::push_decoder::{
+    ParquetPushDecoder, ParquetPushDecoderBuilder, RowGroupSelection,
+};
+use datafusion::parquet::errors::{ParquetError, Result};
+use futures::FutureExt;
+
+use super::StreamedFile;
+use crate::layout::Group;
+
+pub(super) struct Stock {
+    file: Arc<StreamedFile>,
+    decoder: ParquetPushDecoder,
+    /// It names the row group and the column, which stock's does not.
+    error: Option<ParquetError>,
+}
+
+impl Stock {
+    /// For the rows after the first `offset`, at most `limit` of them.
+    pub(super) fn new(
+        file: Arc<StreamedFile>,
+        group: &Group,
+        offset: usize,
+        limit: Option<usize>,
+        error: ParquetError,
+    ) -> Result<Self> {
+        let plan = &file.plan;
+        let rows = RowGroupSelection::new(group.index, group.selection.clone());
+        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(plan.metadata.clone())
+            .with_row_group_selections(vec![rows])
+            .with_projection(plan.projection.clone())
+            .with_batch_size(plan.batch_size)
+            .with_offset(offset);
+        if let Some(filter) = plan.row_filter() {
+            builder = builder.with_row_filter(filter);
+        }
+        if let Some(limit) = limit {
+            builder = builder.with_limit(limit);
+        }
+        let Ok(decoder) = builder.build() else {
+            return Err(error);
+        };
+        let note = format!(
+            "a row group of {} was decoded whole because streaming it failed",
+            file.source.path()
+        );
+        file.source.metrics().fallback.add(note);
+        let error = Some(error);
+        Ok(Self {
+            file,
+            decoder,
+            error,
+        })
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        // `parquet` trusts much of what a page says about itself.
+        match AssertUnwindSafe(self.decode()).catch_unwind().await {
+            Ok(Ok(batch)) => Ok(batch),
+            _ => self.error.take().map_or(Ok(None), Err),
+        }
+    }
+
+    async fn decode(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            match self.decoder.try_decode()? {
+                DecodeResult::NeedsData(ranges) => {
+                    let data = self.file.source.read(&ranges).await?;
+                    self.decoder.push_ranges(ranges, data)?;
+                }
+                DecodeResult::Data(batch) => return Ok(Some(batch)),
+                DecodeResult::Finished => return Ok(None),
+            }
+        }
+    }
+}

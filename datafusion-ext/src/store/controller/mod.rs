@@ -1,0 +1,302 @@
+//! Decides which of a store's requests run. It is handed the time, and has no lock or task.
+//!
+//! [`admission`] starts requests, and [`review`] judges those that are slow.
+
+mod admission;
+mod review;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::crowd::Crowd;
+use super::link::{Estimate, Link};
+use crate::policy::TUNING;
+use review::Lateness;
+
+/// Requests are served in the order of their tickets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Ticket(u64);
+
+/// Who waits for a request, in rising order of claim.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Class {
+    /// Nobody yet.
+    Ahead,
+    /// A statement's planning, for thousands like it.
+    Opening,
+    /// A decoder.
+    Needed,
+    /// The last attempt: the store gets nothing else meanwhile.
+    Alone,
+}
+
+/// A request, as the controller sees it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ask {
+    pub(crate) class: Class,
+    /// The most GETs that it has in flight at once.
+    pub(crate) gets: usize,
+    pub(crate) bytes: u64,
+    /// The GETs that stock would have in flight for its client. Only `max_requests` denies those.
+    pub(crate) floor: usize,
+    /// Whether stock would not send it, so that there is another way to get what is needed of it.
+    pub(crate) is_speculative: bool,
+    /// Whether its times say something of the store's. A listing's don't.
+    pub(crate) is_typical: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Signal {
+    Start,
+    /// Abort it. It is in line again.
+    Stop,
+    /// Send it a second time: the store answers its peers, and not it.
+    Hedge,
+    /// It has been silent for so long that a decoder should ask for its own bytes too.
+    Stalled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Limits {
+    /// `readahead.max_requests`, which nothing passes.
+    pub(super) requests: usize,
+    /// What the file descriptors allow, or for a disk the threads. Stock's floor passes it.
+    pub(super) connections: usize,
+}
+
+/// What keeps requests from being served sooner, if it is not their latency.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Bottleneck {
+    Throttling,
+    Requests,
+    Link,
+}
+
+#[derive(Debug)]
+struct Request {
+    client: u64,
+    ask: Ask,
+}
+
+/// A request in flight.
+#[derive(Debug)]
+struct Flight {
+    sent: Instant,
+    /// The GETs that were in flight when it was sent.
+    company: usize,
+    answered: Option<Instant>,
+    /// When it last showed life.
+    heard: Instant,
+    received: u64,
+    is_hedged: bool,
+    is_stalled: bool,
+    is_overdue: bool,
+}
+
+/// One partition of a scan, or one statement's listing or footers. Clients take turns.
+#[derive(Debug, Default)]
+struct Client {
+    /// By class, highest last, and then by ticket, earliest last.
+    waiting: BTreeSet<(Class, std::cmp::Reverse<Ticket>)>,
+    gets: usize,
+    /// Those of `gets` that somebody waits for.
+    awaited_gets: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Controller {
+    pub(super) limits: Limits,
+    link: Link,
+    crowd: Crowd,
+    lateness: Lateness,
+    tickets: u64,
+    requests: BTreeMap<Ticket, Request>,
+    flights: BTreeMap<Ticket, Flight>,
+    clients: BTreeMap<u64, Client>,
+    /// Of all flights: their GETs, and the bytes still to come.
+    gets: usize,
+    bytes: u64,
+    is_one_alone: bool,
+    /// When a request last had to wait for the number of others.
+    crowded_at: Option<Instant>,
+    reviewed_at: Option<Instant>,
+    /// Answers that have not been spent on hedges.
+    hedge_credit: usize,
+    /// What the caller is to do, in order.
+    pub(super) signals: Vec<(Ticket, Signal)>,
+}
+
+impl Controller {
+    pub(super) fn new(limits: Limits, is_local: bool) -> Self {
+        Self {
+            limits,
+            link: Link::new(is_local),
+            crowd: Crowd::default(),
+            lateness: Lateness::default(),
+            tickets: 0,
+            requests: BTreeMap::new(),
+            flights: BTreeMap::new(),
+            clients: BTreeMap::new(),
+            gets: 0,
+            bytes: 0,
+            is_one_alone: false,
+            crowded_at: None,
+            reviewed_at: None,
+            hedge_credit: 0,
+            signals: vec![],
+        }
+    }
+
+    pub(super) fn estimate(&self) -> Estimate {
+        self.link.estimate()
+    }
+
+    pub(super) fn gets_in_flight(&self) -> usize {
+        self.gets
+    }
+
+    pub(super) fn bottleneck(&self, since: Instant) -> Option<Bottleneck> {
+        match self.crowded_at.is_some_and(|crowded| crowded >= since) {
+            true if self.crowd.is_cut() => Some(Bottleneck::Throttling),
+            _ if self.link.is_saturated() => Some(Bottleneck::Link),
+            is_crowded => is_crowded.then_some(Bottleneck::Requests),
+        }
+    }
+
+    pub(super) fn set_limits(&mut self, limits: Limits, now: Instant) {
+        self.limits = limits;
+        self.admit(now);
+    }
+
+    pub(super) fn ask(&mut self, client: u64, ask: Ask, now: Instant) -> Ticket {
+        self.tickets += 1;
+        let ticket = Ticket(self.tickets);
+        self.requests.insert(ticket, Request { client, ask });
+        self.enqueue(ticket);
+        self.admit(now);
+        ticket
+    }
+
+    /// A decoder now waits for a request that was read ahead.
+    pub(super) fn hurry(&mut self, ticket: Ticket, floor: usize, now: Instant) {
+        let Some(Request { client, ask }) = self.requests.get_mut(&ticket) else {
+            return;
+        };
+        if ask.class == Class::Ahead {
+            let client = self.clients.entry(*client).or_default();
+            let was_waiting = client
+                .waiting
+                .remove(&(ask.class, std::cmp::Reverse(ticket)));
+            (ask.class, ask.floor) = (Class::Needed, floor);
+            match was_waiting {
+                true => self.enqueue(ticket),
+                false => client.awaited_gets += ask.gets,
+            }
+            self.admit(now);
+        }
+    }
+
+    /// The head of a response has come.
+    pub(super) fn answered(&mut self, ticket: Ticket, now: Instant) {
+        let Some(flight) = self.flights.get_mut(&ticket) else {
+            return;
+        };
+        flight.heard = now;
+        if flight.answered.is_some() {
+            return;
+        }
+        flight.answered = Some(now);
+        if self.requests[&ticket].ask.is_typical {
+            self.link.record_first_byte(flight.sent, now);
+            self.hedge_credit = (self.hedge_credit + 1).min(TUNING.first_requests);
+            if !flight.is_overdue {
+                self.lateness.record_timely(now);
+                self.crowd.record_answer(self.gets);
+            }
+        }
+    }
+
+    pub(super) fn received(&mut self, ticket: Ticket, bytes: u64, now: Instant) {
+        let Some(flight) = self.flights.get_mut(&ticket) else {
+            return;
+        };
+        let ask = self.requests[&ticket].ask;
+        self.bytes -= bytes.min(ask.bytes.saturating_sub(flight.received));
+        flight.received += bytes;
+        let since = std::mem::replace(&mut flight.heard, now);
+        self.link.record_arrival(bytes, since, now);
+        // Its first chunks say little, unless they were long in coming.
+        let is_telling = flight.received >= ask.bytes || now - flight.sent > TUNING.drain_time / 4;
+        if let Some(answered) = flight.answered.filter(|_| ask.gets == 1 && is_telling) {
+            (self.link).record_transfer(flight.received, flight.sent, answered, now);
+        }
+    }
+
+    /// A reader that shows nothing of its responses has returned `bytes`.
+    pub(super) fn received_unseen(&mut self, ticket: Ticket, bytes: u64, now: Instant) {
+        let Some(Flight { sent, .. }) = self.flights.get(&ticket) else {
+            return;
+        };
+        let (estimate, took) = (self.estimate(), now - *sent);
+        // The wait is what the transfer leaves, but no more than it usually is.
+        let wait = took.saturating_sub(estimate.time_for(bytes) - estimate.latency);
+        let wait = match bytes >= TUNING.small_request / 2 {
+            true => wait.min(estimate.latency.max(took / 2)),
+            false => wait,
+        };
+        self.answered(ticket, *sent + wait);
+        self.received(ticket, bytes, now);
+    }
+
+    pub(super) fn succeeded(&mut self, ticket: Ticket, now: Instant) {
+        if let Some(flight) = self.flights.get(&ticket)
+            && let Some(answered) = flight.answered
+            && let Ask {
+                is_typical: true,
+                gets: 1,
+                ..
+            } = self.requests[&ticket].ask
+        {
+            (self.link).record_end(flight.received, flight.sent, answered, now);
+        }
+    }
+
+    /// Returns whether the request had company, which may be to blame, and if
+    /// so whether it was turned away at once.
+    pub(super) fn failed(&mut self, ticket: Ticket, now: Instant) -> Option<bool> {
+        let flight = self.flights.get(&ticket)?;
+        let others = self.gets - self.requests[&ticket].ask.gets;
+        let company = flight.company.max(others);
+        if company == 0 {
+            return None;
+        }
+        // A refusal comes while the store still serves the others. By a slow failure they may be done.
+        let is_refusal = now - flight.sent < self.estimate().latency / 2;
+        self.crowd
+            .cut(if is_refusal { others } else { company * 3 / 4 });
+        Some(is_refusal)
+    }
+
+    /// The request is over, however it ended.
+    pub(super) fn leave(&mut self, ticket: Ticket, now: Instant) {
+        self.land(ticket);
+        if let Some(Request { client, ask }) = self.requests.remove(&ticket)
+            && let Some(known) = self.clients.get_mut(&client)
+        {
+            known
+                .waiting
+                .remove(&(ask.class, std::cmp::Reverse(ticket)));
+            if known.gets == 0 && known.waiting.is_empty() {
+                self.clients.remove(&client);
+            }
+        }
+        self.admit(now);
+    }
+
+    /// How long a request may wait until its next [`Self::review`].
+    pub(super) fn review_interval(&self) -> Duration {
+        (self.estimate().latency / 4).clamp(TUNING.back_off / 20, TUNING.back_off / 4)
+    }
+}

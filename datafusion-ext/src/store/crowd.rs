@@ -1,0 +1,120 @@
+//! Learns how many requests a store serves at once.
+
+use crate::policy::TUNING;
+
+#[derive(Debug)]
+pub(super) struct Crowd {
+    limit: usize,
+    /// Cuts since the store last bore a probe. Each doubles the wait for the next probe.
+    cuts: u32,
+    is_probing: bool,
+    /// By how much the limit grows when a whole crowd was served.
+    growth: usize,
+    /// The requests that were in flight when this round began, and the answers still to come.
+    round: Option<(usize, usize)>,
+}
+
+impl Default for Crowd {
+    fn default() -> Self {
+        Self {
+            limit: TUNING.first_requests,
+            cuts: 0,
+            is_probing: false,
+            growth: TUNING.growth as usize,
+            round: None,
+        }
+    }
+}
+
+impl Crowd {
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Whether the limit is the store's own, not merely the most that has been tried.
+    pub(super) fn is_cut(&self) -> bool {
+        self.cuts > 0
+    }
+
+    /// The store has turned requests away while it served `served`.
+    pub(super) fn cut(&mut self, served: usize) {
+        // The refusals of one burst are one cut.
+        if self.cuts == 0 || self.is_probing {
+            self.cuts += 1;
+        }
+        self.limit = self.limit.min(served.max(1));
+        (self.is_probing, self.growth, self.round) = (false, 2, None);
+    }
+
+    /// An answer came in time, with `running` requests in flight.
+    pub(super) fn record_answer(&mut self, running: usize) {
+        let answers = match self.cuts {
+            0 => running - running / 8,
+            // Long enough for throttling to show.
+            _ if self.is_probing => 3 * self.limit,
+            cuts => self.limit << cuts.min(4),
+        };
+        let (crowd, awaited) = self.round.get_or_insert((running, answers));
+        *awaited = awaited.saturating_sub(1);
+        if *awaited > 0 {
+            return;
+        }
+        if self.cuts == 0 {
+            let tried = *crowd * self.growth;
+            self.limit = self.limit.max(tried.min(TUNING.max_pieces));
+        } else if self.is_probing && self.cuts == 1 {
+            (self.cuts, self.is_probing) = (0, false);
+        } else {
+            self.cuts -= u32::from(self.is_probing);
+            self.limit += self.limit.div_ceil(4);
+            self.is_probing = true;
+        }
+        self.round = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The answers until the limit changes.
+    fn answers_until_change(crowd: &mut Crowd) -> usize {
+        let limit = crowd.limit();
+        let mut answers = 0;
+        while crowd.limit() == limit {
+            crowd.record_answer(limit);
+            answers += 1;
+        }
+        answers
+    }
+
+    #[test]
+    fn grows_once_a_whole_crowd_was_served() {
+        let mut crowd = Crowd::default();
+        assert_eq!(
+            (answers_until_change(&mut crowd), crowd.limit()),
+            (112, 512)
+        );
+    }
+
+    #[test]
+    fn each_probe_that_fails_doubles_the_wait_for_the_next() {
+        let mut crowd = Crowd::default();
+        for wait in [80, 160, 320] {
+            crowd.cut(40);
+            assert_eq!(
+                (answers_until_change(&mut crowd), crowd.limit()),
+                (wait, 50)
+            );
+        }
+    }
+
+    #[test]
+    fn a_probe_that_is_borne_ends_the_caution() {
+        let mut crowd = Crowd::default();
+        crowd.cut(40);
+        answers_until_change(&mut crowd);
+        answers_until_change(&mut crowd);
+        assert_eq!((crowd.is_cut(), crowd.limit()), (false, 100));
+    }
+}

@@ -1,0 +1,98 @@
+//! `readahead.schema_files`.
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+
+use super::*;
+
+fn file(columns: &[(&str, bool)]) -> Bytes {
+    let column = |&(name, is_text): &(&str, bool)| -> (String, ArrayRef) {
+        match is_text {
+            true => (name.into(), Arc::new(StringArray::from(vec!["1"]))),
+            false => (name.into(), Arc::new(Int64Array::from(vec![1]))),
+        }
+    };
+    write(
+        &RecordBatch::try_from_iter(columns.iter().map(column)).unwrap(),
+        properties(10, 10),
+    )
+}
+
+/// Twenty files of one `id`, but for the `odd` one at `t/00007.parquet`, which is the newest if it is `late`.
+async fn table(policy: Policy, odd: &Bytes, is_late: bool) -> Rig {
+    let (rig, mut files) = (session(store(), policy), vec![file(&[("id", false)]); 20]);
+    files[7] = odd.clone();
+    rig.put("t", &files).await;
+    if is_late {
+        put(&rig.store, "t/00007.parquet", odd).await;
+    }
+    rig
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_the_schema_is_stocks() {
+    let odd = file(&[("extra", true), ("id", false)]);
+    let schema = async |policy| {
+        let rig = table(policy, &odd, false).await;
+        rig.open("t", "t/").await;
+        rig.ctx.table_provider("t").await.unwrap().schema()
+    };
+    let stock = schema(Policy::Off).await;
+    assert_eq!(
+        (stock.fields().len(), schema(Policy::Adaptive).await),
+        (2, stock)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sample_has_the_newest_file_and_may_miss_another() {
+    for way in Way::ALL {
+        for (is_late, has_column) in [(true, true), (false, false)] {
+            let rig = table(Policy::Adaptive, &file(&[("extra", true)]), is_late).await;
+            let rig = rig.with("readahead.schema_files", 3);
+            let table = way.open(&rig, "t/").await.unwrap();
+            let plan = rig
+                .ctx
+                .sql(&format!("SELECT * FROM {table}"))
+                .await
+                .unwrap();
+            assert_eq!(plan.schema().fields().len() == 2, has_column, "{way:?}");
+            assert_eq!(requests(&rig).1, 3, "{way:?}");
+            assert_eq!(
+                Rows::of(&plan.collect().await.unwrap()).0.len(),
+                20,
+                "{way:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_does_not_fit_the_sample_is_named_with_the_setting() {
+    for way in Way::ALL {
+        for collects in [true, false] {
+            let rig = table(Policy::Adaptive, &file(&[("id", true)]), false).await;
+            let rig = rig
+                .with("readahead.schema_files", 3)
+                .with("datafusion.execution.collect_statistics", collects);
+            let error = way
+                .select(&rig, "sum(id)", "t/")
+                .await
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.contains("t/00007.parquet") && error.contains("readahead.schema_files"),
+                "{way:?}: {error}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_declared_schema_reads_no_footer() {
+    let rig = table(Policy::Adaptive, &tiny(), false).await;
+    rig.run(&format!(
+        "CREATE EXTERNAL TABLE t (id BIGINT) STORED AS PARQUET LOCATION '{STORE}/t/'"
+    ))
+    .await;
+    assert_eq!(requests(&rig), (0, 0, 0));
+}
