@@ -62,6 +62,7 @@ impl Scheduler {
         conditions: &Conditions,
     ) -> Vec<(Range<u64>, u64)> {
         let (window, mut held) = (self.whole_groups_window(conditions), self.held());
+        let ceiling = self.window.ceiling().min(self.window.evictable(conditions));
         let (file, mut ahead) = (&mut self.files[at], vec![]);
         for chunks in file.schedule.later_groups(&file.buffer) {
             // The store fetches small gaps too, so each run pays for the one before it.
@@ -75,7 +76,7 @@ impl Scheduler {
             });
             let runs: Vec<_> = runs.collect();
             held += runs.iter().map(|(_, held)| held).sum::<u64>();
-            if decoding + held > window || held > self.window.ceiling() {
+            if decoding + held > window || held > ceiling {
                 if window == conditions.situation.budget {
                     self.actions.push(Action::ShortOfMemory);
                 }

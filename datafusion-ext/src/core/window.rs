@@ -76,8 +76,7 @@ impl Window {
     /// The most bytes to hold, for a request within the row group being decoded
     /// (which stock DataFusion would fetch whole) or beyond it.
     pub(super) fn size(&self, is_current_group: bool, conditions: &Conditions) -> u64 {
-        // Bytes that go to waste delay the needed ones by the link's time for them.
-        let risk = |time: Duration| (conditions.link * time.as_secs_f64()) as u64 / self.partitions;
+        let risk = |time| self.risk(time, conditions);
         let (situation, earned) = (
             &conditions.situation,
             self.consumed_at_stall.saturating_mul(TUNING.growth),
@@ -85,9 +84,7 @@ impl Window {
         let size = match self.appetite {
             Appetite::Certain => (self.first + earned).max(self.first * TUNING.growth),
             Appetite::Doubtful if !is_current_group => {
-                let allowed = self.first.min(risk(situation.latency))
-                    + self.consumed / TUNING.used_per_wasted;
-                return allowed.saturating_sub(self.abandoned);
+                return self.affordable(conditions).saturating_sub(self.abandoned);
             }
             Appetite::Expected => {
                 (self.first * 2).min(risk(situation.latency.max(TUNING.link_time)))
@@ -100,7 +97,29 @@ impl Window {
         };
         match is_current_group {
             true => size.max(situation.least_streaming_window()),
-            false => size,
+            false => size.min(self.evictable(conditions)),
+        }
+    }
+
+    /// This partition's part of what the link delivers in `time`: bytes that go to waste
+    /// delay the needed ones by as much.
+    fn risk(&self, time: Duration, conditions: &Conditions) -> u64 {
+        (conditions.link * time.as_secs_f64()) as u64 / self.partitions
+    }
+
+    /// What can be lost for a round trip, and a small share of the scan's time.
+    fn affordable(&self, conditions: &Conditions) -> u64 {
+        let first = self
+            .first
+            .min(self.risk(conditions.situation.latency, conditions));
+        first + self.consumed / TUNING.used_per_wasted
+    }
+
+    /// The most to hold of later row groups. In a tight pool an operator may take it all.
+    pub(super) fn evictable(&self, conditions: &Conditions) -> u64 {
+        match conditions.grant.is_pool_short() {
+            true => self.affordable(conditions),
+            false => u64::MAX,
         }
     }
 

@@ -1,5 +1,7 @@
 //! Learns how many requests a store serves at once.
 
+use std::time::Instant;
+
 use crate::policy::TUNING;
 
 #[derive(Debug)]
@@ -8,6 +10,8 @@ pub(super) struct Crowd {
     /// Cuts since the store last bore a probe. Each doubles the wait for the next probe.
     cuts: u32,
     is_probing: bool,
+    /// There is no probe before this.
+    quiet_until: Option<Instant>,
     /// By how much the limit grows when a whole crowd was served.
     growth: usize,
     /// The requests that were in flight when this round began, and the answers still to come.
@@ -20,6 +24,7 @@ impl Default for Crowd {
             limit: TUNING.first_requests,
             cuts: 0,
             is_probing: false,
+            quiet_until: None,
             growth: TUNING.growth as usize,
             round: None,
         }
@@ -37,17 +42,18 @@ impl Crowd {
     }
 
     /// The store has turned requests away while it served `served`.
-    pub(super) fn cut(&mut self, served: usize) {
+    pub(super) fn cut(&mut self, served: usize, quiet_until: Instant) {
         // The refusals of one burst are one cut.
         if self.cuts == 0 || self.is_probing {
             self.cuts += 1;
         }
+        self.quiet_until = Some(quiet_until);
         self.limit = self.limit.min(served.max(1));
         (self.is_probing, self.growth, self.round) = (false, 2, None);
     }
 
     /// An answer came in time, with `running` requests in flight.
-    pub(super) fn record_answer(&mut self, running: usize) {
+    pub(super) fn record_answer(&mut self, running: usize, now: Instant) {
         let answers = match self.cuts {
             0 => running - running / 8,
             // Long enough for throttling to show.
@@ -56,7 +62,7 @@ impl Crowd {
         };
         let (crowd, awaited) = self.round.get_or_insert((running, answers));
         *awaited = awaited.saturating_sub(1);
-        if *awaited > 0 {
+        if *awaited > 0 || Some(now) < self.quiet_until {
             return;
         }
         if self.cuts == 0 {
@@ -82,7 +88,7 @@ mod tests {
         let limit = crowd.limit();
         let mut answers = 0;
         while crowd.limit() == limit {
-            crowd.record_answer(limit);
+            crowd.record_answer(limit, Instant::now());
             answers += 1;
         }
         answers
@@ -101,7 +107,7 @@ mod tests {
     fn each_probe_that_fails_doubles_the_wait_for_the_next() {
         let mut crowd = Crowd::default();
         for wait in [80, 160, 320] {
-            crowd.cut(40);
+            crowd.cut(40, Instant::now());
             assert_eq!(
                 (answers_until_change(&mut crowd), crowd.limit()),
                 (wait, 50)
@@ -112,7 +118,7 @@ mod tests {
     #[test]
     fn a_probe_that_is_borne_ends_the_caution() {
         let mut crowd = Crowd::default();
-        crowd.cut(40);
+        crowd.cut(40, Instant::now());
         answers_until_change(&mut crowd);
         answers_until_change(&mut crowd);
         assert_eq!((crowd.is_cut(), crowd.limit()), (false, 100));

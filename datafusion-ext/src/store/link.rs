@@ -74,6 +74,8 @@ impl<T> Recent<T> {
 pub(super) struct Link {
     is_local: bool,
     waits: Recent<Duration>,
+    /// Those of `waits` that were not overdue, and how many have been since the last of them.
+    timely: (Recent<Duration>, usize),
     /// Of the first request, which had to connect.
     first_wait: Option<Duration>,
     /// Each finished request's bytes, whole time, and time of transfer.
@@ -94,6 +96,7 @@ impl Link {
         Self {
             is_local,
             waits: Recent(VecDeque::new()),
+            timely: (Recent(VecDeque::new()), 0),
             first_wait: None,
             finished: Recent(VecDeque::new()),
             connection: Peak::default(),
@@ -115,6 +118,15 @@ impl Link {
     pub(super) fn record_first_byte(&mut self, sent: Instant, at: Instant) {
         self.first_wait.get_or_insert(at - sent);
         self.waits.push(sent, at - sent);
+        let is_overdue = self.overdue_after().is_some_and(|wait| at - sent > wait);
+        let (timely, overdue) = &mut self.timely;
+        *overdue = if is_overdue { *overdue + 1 } else { 0 };
+        if !is_overdue {
+            timely.push(sent, at - sent);
+        } else if *overdue == TUNING.samples {
+            // The store has become slower for all.
+            (timely.0, *overdue) = (self.waits.0.clone(), 0);
+        }
         self.estimate.latency = quantile(self.waits.values().copied(), 0.25).unwrap_or_default();
     }
 
@@ -194,8 +206,8 @@ impl Link {
 
     /// The wait past which an answer has probably sat out one of `object_store`'s back-offs.
     pub(super) fn overdue_after(&self) -> Option<Duration> {
-        let (latency, first) = (self.estimate.latency, self.first_wait?);
-        let median = quantile(self.waits.values().copied(), 0.5)?;
+        let (first, timely) = (self.first_wait?, self.timely.0.values().copied());
+        let (latency, median) = (quantile(timely.clone(), 0.25)?, quantile(timely, 0.5)?);
         let scatter = 3 * (median - latency);
         // Connecting takes up to three round trips more.
         Some(median.max(first.min(4 * latency)) + scatter.max(TUNING.back_off * 3 / 4))

@@ -210,9 +210,21 @@ impl Footers {
         Arc::clone(self.tails.lock().entry(path.clone()).or_default())
     }
 
-    /// Reads the end of `file` now, for a later [`Self::footer`].
-    pub(super) async fn fetch(&self, file: &ObjectMeta) -> Result<()> {
-        self.tail(file, &self.planner).await.map(drop)
+    /// Reads the end of `file` now, for a later [`Self::footer`], which meets any error again.
+    pub(super) async fn fetch(&self, file: &ObjectMeta) {
+        if !self.tails.lock().contains_key(&file.location) {
+            let _ = self.tail(file, &self.planner).await;
+        }
+    }
+
+    /// `true` also if the store fails, which whoever needs the footer will report.
+    pub(super) async fn may_be_parquet(&self, file: &ObjectMeta) -> bool {
+        let is_no_parquet = |error| store_error(&error).is_none();
+        self.is_known(file)
+            || !self
+                .tail(file, &self.planner)
+                .await
+                .is_err_and(is_no_parquet)
     }
 
     async fn tail(&self, file: &ObjectMeta, requester: &Requester) -> Result<Arc<Tail>> {
@@ -345,7 +357,10 @@ impl Footers {
     }
 
     fn release(&self, path: &Path) {
-        self.tails.lock().remove(path);
+        // The entry stays, so that nobody fetches it ahead again.
+        if let Some(cell) = self.tails.lock().get_mut(path) {
+            *cell = Arc::default();
+        }
     }
 
     /// Makes the next statement look at `path` afresh.

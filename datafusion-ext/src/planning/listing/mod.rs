@@ -21,7 +21,6 @@ use parking_lot::Mutex;
 
 use super::footers::Footers;
 use crate::policy::TUNING;
-use crate::store::store_error;
 pub(super) use names::Glob;
 use names::{Role, role_of};
 pub(super) use partitions::PartitionFilter;
@@ -252,8 +251,7 @@ impl Visit {
             let footers = Arc::clone(&self.footers);
             let reads = files.for_each_concurrent(TUNING.max_pieces, move |file| {
                 let footers = Arc::clone(&footers);
-                // Whoever needs the footer meets the error again.
-                async move { drop(footers.fetch(&file).await) }
+                async move { footers.fetch(&file).await }
             });
             *self.reading.lock() = Some(SpawnedTask::spawn(reads));
         }
@@ -307,9 +305,7 @@ async fn without_leftovers(
         .iter()
         .filter(|file| role_of(file, root) == Role::Doubtful);
     let probes = doubtful.map(|file| async move {
-        let is_no_parquet = !footers.is_known(file)
-            && (footers.fetch(file).await).is_err_and(|error| store_error(&error).is_none());
-        is_no_parquet.then(|| file.location.clone())
+        (!footers.may_be_parquet(file).await).then(|| file.location.clone())
     });
     let others: Vec<_> = join_all(probes.collect::<Vec<_>>())
         .await

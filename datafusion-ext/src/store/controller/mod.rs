@@ -211,9 +211,10 @@ impl Controller {
         if self.requests[&ticket].ask.is_typical {
             self.link.record_first_byte(flight.sent, now);
             self.hedge_credit = (self.hedge_credit + 1).min(TUNING.first_requests);
+            self.lateness.record_answer_to(flight.sent);
             if !flight.is_overdue {
                 self.lateness.record_timely(now);
-                self.crowd.record_answer(self.gets);
+                self.crowd.record_answer(self.gets, now);
             }
         }
     }
@@ -275,7 +276,7 @@ impl Controller {
         // A refusal comes while the store still serves the others. By a slow failure they may be done.
         let is_refusal = now - flight.sent < self.estimate().latency / 2;
         self.crowd
-            .cut(if is_refusal { others } else { company * 3 / 4 });
+            .cut(if is_refusal { others } else { company * 3 / 4 }, now);
         Some(is_refusal)
     }
 

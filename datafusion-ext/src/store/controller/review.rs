@@ -18,12 +18,18 @@ use crate::policy::TUNING;
 pub(super) struct Lateness {
     /// When each was answered in time (`false`), or became overdue (`true`).
     recent: VecDeque<(Instant, bool)>,
+    /// When the latest request was sent that has been answered.
+    overtaken: Option<Instant>,
     /// Cuts in a row that have not lowered the share of overdue requests.
     futile_cuts: usize,
     pub(super) stalled: usize,
 }
 
 impl Lateness {
+    pub(super) fn record_answer_to(&mut self, sent: Instant) {
+        self.overtaken = self.overtaken.max(Some(sent));
+    }
+
     pub(super) fn record_timely(&mut self, now: Instant) {
         if self.recent.len() >= TUNING.max_pieces {
             self.recent.pop_front();
@@ -53,12 +59,19 @@ impl Controller {
         let Some(patience) = self.link.overdue_after() else {
             return;
         };
+        let (overtaken, latency) = (self.lateness.overtaken, self.estimate().latency);
         let recent = &mut self.lateness.recent;
         recent.retain(|(at, _)| *at + patience >= now);
         let mut overdue = vec![];
         for (ticket, flight) in &mut self.flights {
             let ask = self.requests[ticket].ask;
-            if ask.is_typical && flight.answered.is_none() && now > flight.sent + patience {
+            // A queue, or a busy thread of ours, delays answers too, but keeps their order.
+            let is_overtaken = overtaken > Some(flight.sent + latency / 2);
+            if ask.is_typical
+                && flight.answered.is_none()
+                && is_overtaken
+                && now > flight.sent + patience
+            {
                 overdue.push((*ticket, ask.gets));
                 if !std::mem::replace(&mut flight.is_overdue, true) {
                     recent.push_back((now, true));
@@ -77,14 +90,18 @@ impl Controller {
         }
         recent.clear();
         // If fewer requests are as late, their number is not the cause.
-        self.lateness.futile_cuts += 1;
+        self.lateness.futile_cuts += usize::from(self.gets <= self.limit());
         if self.lateness.futile_cuts > 3 {
             return;
         }
-        let by_rate = timely as f64 * self.estimate().latency.div_duration_f64(patience);
+        let by_rate = timely as f64 * latency.div_duration_f64(patience);
         let in_time = self.gets - overdue.iter().map(|(_, gets)| gets).sum::<usize>();
         let served = in_time.max(by_rate as usize);
-        self.crowd.cut(served - served / 8);
+        // A probe that fails costs this wait again.
+        self.crowd.cut(
+            served - served / 8,
+            now + patience * TUNING.used_per_wasted as u32 / 2,
+        );
         // Left alone, each would knock again and again, after ever longer back-offs.
         for (ticket, _) in overdue.into_iter().rev() {
             if self.gets > self.limit() && !self.is_within_floor(ticket) {
@@ -118,6 +135,7 @@ impl Controller {
         let estimate = self.estimate();
         let queue = Duration::from_secs_f64(self.bytes as f64 / estimate.link);
         let may_hedge = !self.crowd.is_cut() && self.bytes <= self.byte_limit();
+        let is_line_empty = self.requests.len() == self.flights.len();
         for (ticket, flight) in &mut self.flights {
             let (ask, silence) = (
                 self.requests[ticket].ask,
@@ -134,7 +152,9 @@ impl Controller {
             }
             let body = flight.answered.map_or(Duration::ZERO, |_| body);
             let is_candidate = may_hedge && ask.is_typical && ask.gets == 1 && !flight.is_hedged;
+            // While others wait in line, its place is better given to them.
             if is_candidate
+                && (is_line_empty || ask.class == Class::Needed)
                 && self.hedge_credit >= TUNING.answers_per_hedge
                 && silence > (estimate.latency + body).max(TUNING.back_off / 10)
                 && ask.bytes <= TUNING.first_window

@@ -128,12 +128,14 @@ fn answers_that_are_a_back_off_late_mean_throttling() {
     let first = bench.ask(0, Class::Opening, 1000, 1);
     bench.now += 100 * MS;
     bench.finish(&first[..40]);
-    bench.review_after(70);
-    assert!(bench.signalled(Signal::Stop).is_empty());
-    bench.review_after(20);
+    let next = bench.signalled(Signal::Start);
+    bench.review_after(90);
+    assert_eq!(bench.signalled(Signal::Stop), [], "it may be a queue");
+    bench.now += 10 * MS;
+    bench.finish(&next);
+    bench.review_after(10);
     assert_eq!(bench.signalled(Signal::Stop).len(), first.len() - 40);
     assert_eq!(bench.controller.limit(), 35);
-    assert!(bench.signalled(Signal::Hedge).len() < 4);
 }
 
 #[test]

@@ -58,7 +58,7 @@ async fn scans_of_one_table_with_different_filters_each_get_their_files() {
     rig.run(DECLARED).await;
     let count = |filter| format!("(SELECT count(*) FROM t {filter})");
     let sql = format!(
-        "SELECT {}, {}",
+        "SELECT {} AS a, {} AS b",
         count(ONE_DAY),
         count("WHERE month = '11' AND day > '26'")
     );
