@@ -33,7 +33,8 @@ fn a_plan_from_protobuf_reads_ahead() {
         scan.assert_policy_ran(sql);
         let activity = Activity::of(&scan.metrics);
         // These row groups are too large for `batched` and `pipelined` to fit into a tiny budget.
-        let has_room = setup.budget.is_none() || setup.must_stream();
+        let has_room =
+            setup.budget.is_none() || !matches!(setup.policy, Policy::Batched | Policy::Pipelined);
         assert!(activity.fits(setup) || !has_room, "{setup}: {activity:?}");
     }
 }

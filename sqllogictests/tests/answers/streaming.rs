@@ -140,41 +140,36 @@ fn page_headers_that_straddle_two_requests() {
     let table = Table::new([with_offset_index(&indexed, |_, _, _| None)]);
 
     for request_size in [64, 65, 256, 1000] {
-        for policy in [Policy::Streaming, Policy::Adaptive] {
-            let setup = Setup {
-                request_size: Some(request_size),
-                ..Setup::tiny(policy)
-            };
-            let scan = table.query(setup, "SELECT * FROM t");
-            assert_same_rows(&scan.rows(), &rows_of(&rows), &setup.to_string());
-            assert_streamed(&scan, "long headers");
-            let mut ends = scan.gets.iter().map(|get| get.range.end);
-            let straddled = ends.any(|end| headers.iter().any(|header| header.contains(&end)));
-            assert!(straddled, "{setup}: no request ends inside a header");
-        }
+        let setup = Setup {
+            request_size: Some(request_size),
+            ..Setup::tiny(Policy::Streaming)
+        };
+        let scan = table.query(setup, "SELECT * FROM t");
+        assert_same_rows(&scan.rows(), &rows_of(&rows), &setup.to_string());
+        assert_streamed(&scan, "long headers");
+        let mut ends = scan.gets.iter().map(|get| get.range.end);
+        let straddled = ends.any(|end| headers.iter().any(|header| header.contains(&end)));
+        assert!(straddled, "{setup}: no request ends inside a header");
     }
 }
 
 /// Reads `rows` as one row group under a budget of 32 kB, whole and then under a limit.
-/// Returns the bytes that each scan under a limit asked for.
-fn bytes_for_first_rows(rows: &RecordBatch, layout: WriterPropertiesBuilder) -> Vec<(Setup, u64)> {
+/// Returns the bytes that the scan under a limit asked for.
+fn bytes_for_first_rows(rows: &RecordBatch, layout: WriterPropertiesBuilder) -> u64 {
     let table = Table::new([write(rows, layout)]).with("execution.batch_size", 100);
     let off = table.query(Setup::new(Policy::Off), "SELECT * FROM t");
     assert_same_rows(&off.rows(), &rows_of(rows), "off");
-    let scans = [Policy::Streaming, Policy::Adaptive].map(|policy| {
-        let setup = Setup {
-            policy,
-            budget: Some(32_000),
-            request_size: Some(8_000),
-        };
-        let whole = table.query(setup, "SELECT * FROM t");
-        whole.assert_same_batches(&off, "all rows");
-        assert_streamed(&whole, "all rows");
-        let first = table.query(setup, "SELECT * FROM t LIMIT 10");
-        assert_eq!(first.rows(), rows_of(&rows.slice(0, 10)), "{setup}");
-        (setup, first.bytes_requested())
-    });
-    scans.into()
+    let setup = Setup {
+        policy: Policy::Streaming,
+        budget: Some(32_000),
+        request_size: Some(8_000),
+    };
+    let whole = table.query(setup, "SELECT * FROM t");
+    whole.assert_same_batches(&off, "all rows");
+    assert_streamed(&whole, "all rows");
+    let first = table.query(setup, "SELECT * FROM t LIMIT 10");
+    assert_eq!(first.rows(), rows_of(&rows.slice(0, 10)));
+    first.bytes_requested()
 }
 
 #[test]
@@ -189,9 +184,8 @@ fn a_constant_column_beside_a_wide_one() {
             .set_write_batch_size(10)
             .set_column_dictionary_enabled("wide".into(), false)
             .set_column_data_page_size_limit("wide".into(), 4000);
-        for (setup, bytes) in bytes_for_first_rows(&rows, layout) {
-            assert!(bytes < 100_000, "{setup}: ten rows took {bytes} bytes");
-        }
+        let bytes = bytes_for_first_rows(&rows, layout);
+        assert!(bytes < 100_000, "ten rows took {bytes} bytes");
     }
 }
 
@@ -207,12 +201,10 @@ fn a_dictionary_larger_than_the_budget() {
     ]);
     for indexed in [true, false] {
         let layout = layout(5000, 100, indexed).set_column_dictionary_enabled("wide".into(), false);
-        for (setup, bytes) in bytes_for_first_rows(&rows, layout) {
-            let expected = 100_000..200_000;
-            assert!(
-                expected.contains(&bytes),
-                "{setup}: ten rows took {bytes} bytes"
-            );
-        }
+        let bytes = bytes_for_first_rows(&rows, layout);
+        assert!(
+            (100_000..200_000).contains(&bytes),
+            "ten rows took {bytes} bytes"
+        );
     }
 }

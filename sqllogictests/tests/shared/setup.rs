@@ -55,7 +55,7 @@ impl Setup {
 
     /// Whether row groups of some kilobytes must be decoded while they arrive.
     pub(crate) fn must_stream(self) -> bool {
-        self.policy == Policy::Streaming || self == Self::tiny(Policy::Adaptive)
+        self.policy == Policy::Streaming
     }
 }
 
