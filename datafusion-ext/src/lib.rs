@@ -38,3 +38,8 @@ pub use metrics::{Bound, ScanMetrics};
 pub use planning::statement_to_plan;
 pub use policy::{Pattern, Policy, Situation, Strategy};
 pub use progress::Progress;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+#[doc = include_str!("../../docs/policies.md")]
+struct Manual;

@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod descriptors;
 mod hosts;
+mod manual;
 mod servers;
 mod session;
 mod settings;
