@@ -84,6 +84,7 @@ impl Point {
         let connection = self.connection.map(|mb| mb.get().saturating_mul(1_000_000));
         let store = SimStore::new(files, profile)
             .with_seed(self.seed)
+            .with_chunked_bodies()
             .with_link_bandwidth(Some(slowed(self.link_bytes_per_second())))
             .with_connection_bandwidth(connection.map(slowed))
             .with_retried_timeout(CLIENT_TIMEOUT * slowdown);

@@ -62,7 +62,7 @@ impl ReadAhead {
         self.with_setting("max_memory", &bytes.to_string())
     }
 
-    /// Sets `readahead.max_requests`: the GETs in flight per store.
+    /// Sets `readahead.max_requests`: the requests in flight per store.
     pub fn with_max_requests(self, requests: usize) -> Result<Self> {
         self.with_setting("max_requests", &requests.to_string())
     }

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 use super::Shared;
 use super::access::joined;
 use super::footers::{Footers, Readers, Use};
-use super::listing::{Visit, Wanted, is_named_parquet, root_of};
+use super::listing::{Visit, Wanted, is_named_parquet};
 use super::note::{Note, Reuse};
 use super::statement::{Listed, Listings, Statement};
 use super::{active_state, location_key};
@@ -189,7 +189,7 @@ impl FileLister for Tables {
             note.is_parquet.get_or_init(|| ());
         }
         let listings = statement.as_ref().map_or(&self.listings, |s| &s.listings);
-        listings.add(store, root_of(url), &note, &visit);
+        listings.add(store, &note, &visit);
         Ok(Some(files))
     }
 }
@@ -209,10 +209,7 @@ impl FooterSource for Tables {
         let Some(((listed, visit), state)) = source.zip(active_state(session)) else {
             return Ok(None);
         };
-        let inferred = visit
-            .footers
-            .infer_schema(format, state, &listed.root, files)
-            .await;
+        let inferred = visit.footers.infer_schema(format, state, files).await;
         let note = listed.note.upgrade().unwrap_or_default();
         let held = note.visit.lock().take();
         let (schema, sample) =

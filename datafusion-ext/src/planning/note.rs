@@ -53,6 +53,14 @@ impl Note {
         }
     }
 
+    /// The statement that opened the URL is still going on.
+    #[cfg(feature = "sql")]
+    pub(super) fn renew(&self) {
+        if let Some((_, Reuse::Planning(at))) = &mut *self.visit.lock() {
+            *at = Instant::now();
+        }
+    }
+
     /// Lets go of the visit, and returns it if a plan may use it.
     pub(super) fn take_for_planning(&self) -> Option<Arc<Visit>> {
         let mut held = self.visit.lock();

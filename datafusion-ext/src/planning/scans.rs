@@ -124,7 +124,8 @@ impl Scans {
             .transform_down_with_subqueries(|node| match node {
                 LogicalPlan::TableScan(mut scan) => {
                     if let Some(table) = parquet_table(&scan) {
-                        scan.source = provider_as_source(Arc::new(with_visits(&table, &visits)?));
+                        scan.source =
+                            provider_as_source(Arc::new(with_visits(&table, &visits, state)?));
                     }
                     Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
                 }
@@ -136,20 +137,30 @@ impl Scans {
 
 /// A copy of `table` whose URLs are its own, so that nobody else gets a listing that was
 /// pruned for this query. It has no statistics cache: DataFusion's confuses stores.
-fn with_visits(table: &ListingTable, visits: &HashMap<Key, Arc<Visit>>) -> Result<ListingTable> {
-    let urls = table.table_paths().iter().map(|url| {
-        let mut copy = ListingTableUrl::try_new(url.get_url().clone(), url.get_glob().clone())?;
-        if let Some(name) = url.get_table_ref() {
-            copy = copy.with_table_ref(name.clone());
-        }
+fn with_visits(
+    table: &ListingTable,
+    visits: &HashMap<Key, Arc<Visit>>,
+    state: &SessionState,
+) -> Result<ListingTable> {
+    let (options, mut urls) = (table.options(), vec![]);
+    for url in table.table_paths() {
         let visit = &visits[&key(url)];
-        Note::of(&copy).hold(visit, Reuse::Always);
         if let Some(sample) = Note::of(url).sample.lock().clone() {
-            visit.footers.add_sample(sample);
+            let files = visit.files(state, url, None, &options.file_extension);
+            visit.footers.add_sample(sample, files);
         }
-        Ok(copy)
-    });
-    let mut config = ListingTableConfig::new_with_multi_paths(urls.collect::<Result<_>>()?)
+        let is_partitioned = !options.table_partition_cols.is_empty();
+        let Some(parts) = is_partitioned.then(|| visit.by_partition_root()).flatten() else {
+            urls.push(copy_of(url, visit)?);
+            continue;
+        };
+        for (root, part) in parts {
+            let copy = copy_of(url, &Arc::new(part))?;
+            copy.notes().root.get_or_init(|| root);
+            urls.push(copy);
+        }
+    }
+    let mut config = ListingTableConfig::new_with_multi_paths(urls)
         .with_listing_options(table.options().clone())
         .with_schema(table.schema());
     if let Some(factory) = table.expr_adapter_factory() {
@@ -157,4 +168,13 @@ fn with_visits(table: &ListingTable, visits: &HashMap<Key, Arc<Visit>>) -> Resul
     }
     let constraints = table.constraints().cloned().unwrap_or_default();
     Ok(ListingTable::try_new(config)?.with_constraints(constraints))
+}
+
+fn copy_of(url: &ListingTableUrl, visit: &Arc<Visit>) -> Result<ListingTableUrl> {
+    let mut copy = ListingTableUrl::try_new(url.get_url().clone(), url.get_glob().clone())?;
+    if let Some(name) = url.get_table_ref() {
+        copy = copy.with_table_ref(name.clone());
+    }
+    Note::of(&copy).hold(visit, Reuse::Always);
+    Ok(copy)
 }

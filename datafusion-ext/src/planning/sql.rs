@@ -7,12 +7,14 @@ use datafusion::catalog::{
     MemorySchemaProvider, SchemaProvider, TableProvider,
 };
 use datafusion::common::{Result, TableReference};
+use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 use futures::future::try_join_all;
 
 use super::active_state;
+use super::note::Note;
 
 /// Does what [`SessionState::statement_to_plan`] does, but opens the statement's
 /// tables at once, where DataFusion opens one `FROM 'url'` after another.
@@ -28,7 +30,7 @@ use super::active_state;
 /// ```
 pub async fn statement_to_plan(state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
     let names = state.resolve_table_references(&statement)?;
-    let urls = names.iter().filter(|name| name.table().contains("://"));
+    let urls = names.iter().filter(|name| is_url(name));
     // Those are made from the whole catalog.
     let lists_tables = names
         .iter()
@@ -46,12 +48,23 @@ pub async fn statement_to_plan(state: &SessionState, statement: Statement) -> Re
     let catalogs = MemoryCatalogProviderList::new();
     for (name, table) in names.into_iter().zip(tables) {
         if let Some(table) = table {
+            // It may have waited long for the others.
+            let opened = table
+                .downcast_ref::<ListingTable>()
+                .filter(|_| is_url(&name));
+            for url in opened.into_iter().flat_map(ListingTable::table_paths) {
+                Note::of(url).renew();
+            }
             register(&catalogs, state, name, table)?;
         }
     }
     let mut state = state.clone();
     state.register_catalog_list(Arc::new(catalogs));
     state.statement_to_plan(statement).await
+}
+
+fn is_url(name: &TableReference) -> bool {
+    name.table().contains("://")
 }
 
 fn register(

@@ -7,7 +7,6 @@ use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 use parking_lot::Mutex;
 
@@ -21,7 +20,6 @@ use super::note::Note;
 pub(super) struct Listed {
     /// The hooks for footers are given the same store as that call, but not its URL.
     store_address: usize,
-    pub(super) root: Path,
     pub(super) note: Weak<Note>,
     pub(super) visit: Weak<Visit>,
 }
@@ -35,18 +33,11 @@ fn address(store: &dyn ObjectStore) -> usize {
 }
 
 impl Listings {
-    pub(super) fn add(
-        &self,
-        store: &dyn ObjectStore,
-        root: &Path,
-        note: &Arc<Note>,
-        visit: &Arc<Visit>,
-    ) {
+    pub(super) fn add(&self, store: &dyn ObjectStore, note: &Arc<Note>, visit: &Arc<Visit>) {
         let mut all = self.0.lock();
         all.retain(|listed| listed.visit.strong_count() > 0);
         all.push(Listed {
             store_address: address(store),
-            root: root.clone(),
             note: Arc::downgrade(note),
             visit: Arc::downgrade(visit),
         });

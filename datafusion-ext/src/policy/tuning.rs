@@ -76,6 +76,12 @@ pub(crate) struct Tuning {
     /// With fewer timely answers than this for each late one, the store throttles.
     /// S3's own scatter makes about one in fifty late.
     pub(crate) timely_per_late: usize,
+    /// Answers count for this many overdue waits: enough for a trickle of refusals to show.
+    pub(crate) waits_remembered: u32,
+    /// After a cut the limit first grows by one part in this many, so that few are refused again.
+    pub(crate) first_probe_parts: usize,
+    /// The tasks that an answer passes through, from the socket to its request.
+    pub(crate) hops: u32,
     /// How often a request that was turned away goes back in line, under a lower limit.
     pub(crate) refusals: usize,
     /// A hedge for each this many answers keeps the bill within a tenth.
@@ -135,6 +141,9 @@ pub(crate) const TUNING: Tuning = Tuning {
     first_requests: 128,
     back_off: Duration::from_millis(100),
     timely_per_late: 7,
+    waits_remembered: 3,
+    first_probe_parts: 8,
+    hops: 3,
     refusals: 6,
     answers_per_hedge: 12,
     hedge_after: [2.0, 1.5],

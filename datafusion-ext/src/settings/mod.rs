@@ -126,7 +126,7 @@ impl ExtensionOptions for Settings {
                 "max_requests",
                 self.max_requests
                     .map_or(AUTO.into(), |count| count.to_string()),
-                "GETs in flight per object store, over all scans",
+                "Requests in flight per object store, over all queries",
             ),
             entry(
                 "max_request_size",

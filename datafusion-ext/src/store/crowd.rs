@@ -1,15 +1,16 @@
 //! Learns how many requests a store serves at once.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::policy::TUNING;
 
 #[derive(Debug)]
 pub(super) struct Crowd {
     limit: usize,
-    /// Cuts since the store last bore a probe. Each doubles the wait for the next probe.
+    /// Cuts since the limit last grew freely. Each doubles the wait for the next probe.
     cuts: u32,
-    is_probing: bool,
+    /// The probes since the last cut. Each is twice as bold as the one before.
+    probes: u32,
     /// There is no probe before this.
     quiet_until: Option<Instant>,
     /// By how much the limit grows when a whole crowd was served.
@@ -23,7 +24,7 @@ impl Default for Crowd {
         Self {
             limit: TUNING.first_requests,
             cuts: 0,
-            is_probing: false,
+            probes: 0,
             quiet_until: None,
             growth: TUNING.growth as usize,
             round: None,
@@ -42,14 +43,16 @@ impl Crowd {
     }
 
     /// The store has turned requests away while it served `served`.
-    pub(super) fn cut(&mut self, served: usize, quiet_until: Instant) {
+    /// It has taken `wait` to find that out, as it will for each probe that fails.
+    pub(super) fn cut(&mut self, served: usize, wait: Duration, now: Instant) {
         // The refusals of one burst are one cut.
-        if self.cuts == 0 || self.is_probing {
+        if self.cuts == 0 || self.probes > 0 {
             self.cuts += 1;
         }
-        self.quiet_until = Some(quiet_until);
+        self.quiet_until =
+            Some(now + wait * (TUNING.used_per_wasted << self.cuts.min(4)) as u32 / 4);
         self.limit = self.limit.min(served.max(1));
-        (self.is_probing, self.growth, self.round) = (false, 2, None);
+        (self.probes, self.growth, self.round) = (0, 2, None);
     }
 
     /// An answer came in time, with `running` requests in flight.
@@ -57,7 +60,7 @@ impl Crowd {
         let answers = match self.cuts {
             0 => running - running / 8,
             // Long enough for throttling to show.
-            _ if self.is_probing => 3 * self.limit,
+            _ if self.probes > 0 => 3 * self.limit,
             cuts => self.limit << cuts.min(4),
         };
         let (crowd, awaited) = self.round.get_or_insert((running, answers));
@@ -68,12 +71,11 @@ impl Crowd {
         if self.cuts == 0 {
             let tried = *crowd * self.growth;
             self.limit = self.limit.max(tried.min(TUNING.max_pieces));
-        } else if self.is_probing && self.cuts == 1 {
-            (self.cuts, self.is_probing) = (0, false);
+        } else if let parts @ 2.. = TUNING.first_probe_parts >> self.probes {
+            self.limit += self.limit.div_ceil(parts);
+            self.probes += 1;
         } else {
-            self.cuts -= u32::from(self.is_probing);
-            self.limit += self.limit.div_ceil(4);
-            self.is_probing = true;
+            (self.cuts, self.probes) = (0, 0);
         }
         self.round = None;
     }
@@ -107,20 +109,22 @@ mod tests {
     fn each_probe_that_fails_doubles_the_wait_for_the_next() {
         let mut crowd = Crowd::default();
         for wait in [80, 160, 320] {
-            crowd.cut(40, Instant::now());
+            crowd.cut(40, Duration::ZERO, Instant::now());
             assert_eq!(
                 (answers_until_change(&mut crowd), crowd.limit()),
-                (wait, 50)
+                (wait, 45)
             );
         }
     }
 
     #[test]
-    fn a_probe_that_is_borne_ends_the_caution() {
+    fn probes_that_are_borne_grow_bolder_and_end_the_caution() {
         let mut crowd = Crowd::default();
-        crowd.cut(40, Instant::now());
-        answers_until_change(&mut crowd);
-        answers_until_change(&mut crowd);
-        assert_eq!((crowd.is_cut(), crowd.limit()), (false, 100));
+        crowd.cut(40, Duration::ZERO, Instant::now());
+        let steps = [(); 4].map(|()| {
+            answers_until_change(&mut crowd);
+            (crowd.is_cut(), crowd.limit())
+        });
+        assert_eq!(steps, [(true, 45), (true, 57), (true, 86), (false, 172)]);
     }
 }

@@ -120,9 +120,7 @@ impl Store {
                 return Err(error);
             }
             if !was_refused && (crowd.is_none() || failures > 1) {
-                ask.class = Class::Alone;
-                // The store may still count the requests that were aborted for this one.
-                sleep(TUNING.back_off.max(2 * self.estimate().time_for(ask.bytes))).await;
+                (ask.class, ask.is_typical) = (Class::Alone, false);
             }
             ask.floor = ask.floor.min(1);
         }
@@ -186,7 +184,7 @@ impl Store {
                 result = &mut running, if !running.is_terminated() => break result,
                 Some(signal) = place.signals.recv() => match signal {
                     Signal::Start => {
-                        running.set(attempt(place.progress.clone()).fuse());
+                        running.set(self.begin(ask.class, attempt, place.progress.clone()).fuse());
                         sent = Instant::now();
                         review = sent + self.review_after(Duration::ZERO);
                     }
@@ -198,10 +196,8 @@ impl Store {
                     self.with(|controller, now| controller.hurry(ticket, floor, now));
                 }
                 () = async { sleep_until(review).await }, if !running.is_terminated() => {
-                    // A timer that fires late means busy threads, on which answers wait too.
-                    if review.elapsed() < TUNING.back_off / 10 {
-                        self.with(|controller, now| controller.review(now));
-                    }
+                    let delay = review.elapsed();
+                    self.with(|controller, now| controller.review(ticket, delay, now));
                     review = Instant::now() + self.review_after(sent.elapsed());
                 }
             }
@@ -214,6 +210,20 @@ impl Store {
             Err(error) if is_final(&error) => Err((error, None)),
             Err(error) => Err((error, controller.failed(ticket, now))),
         })
+    }
+
+    async fn begin<F: Future>(
+        &self,
+        class: Class,
+        attempt: &impl Fn(Progress) -> F,
+        progress: Progress,
+    ) -> F::Output {
+        if class == Class::Alone {
+            // The store may still count the requests that were aborted for this one.
+            let aborted = self.estimate().time_for(TUNING.small_request);
+            sleep(TUNING.back_off.max(2 * aborted)).await;
+        }
+        attempt(progress).await
     }
 
     /// Nothing is due before the first byte is, and little changes for a request that is old.

@@ -81,6 +81,15 @@ async fn a_filter_that_skips_whole_batches_adds_no_round_trips() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_large_row_group_is_streamed_only_if_the_window_keeps_up() {
+    for (budget, streamed) in [(32 * MB, 1), (MB, 0)] {
+        let rig = Rig::new(Policy::Adaptive).with_budget(budget);
+        let answer = rig.with_file(&LARGE_GROUP).await.run(AGGREGATE).await;
+        assert_eq!(answer.metrics.streamed_row_groups, streamed, "{budget}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_row_group_larger_than_the_pool_adds_no_round_trips() {
     let off = Rig::new(Policy::Off)
         .with_file(&LARGE_GROUP)

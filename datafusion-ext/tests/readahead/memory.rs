@@ -96,8 +96,12 @@ async fn read_ahead_resumes_when_the_operator_is_done() {
         operator.try_grow(LIMIT).unwrap();
         drop(operator);
         assert_eq!(rig.pool().reserved(), 0, "{policy}");
-        query.take(12).await.unwrap();
-        assert!(rig.pool().reserved() > 0, "{policy}");
+        let mut most = 0;
+        for _ in 0..12 {
+            query.take(1).await.unwrap();
+            most = most.max(rig.pool().reserved());
+        }
+        assert!(most > 0, "{policy}");
     }
 }
 

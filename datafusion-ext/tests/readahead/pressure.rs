@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion_readahead::Policy;
+use parking_lot::Mutex;
 use readahead_sim::{Fault, Outcome, Request};
+use tokio::time::Instant;
 
 use crate::support::*;
 
@@ -106,10 +108,14 @@ async fn slow_answers_lower_concurrency_and_it_recovers() {
         assert!(usual >= 24, "{policy}: {usual}");
 
         // All that shows of the 503s that a client retries by itself.
-        let store = Arc::downgrade(&rig.store);
-        let is_crowded = move || store.upgrade().unwrap().stats().in_flight > 8;
-        rig.store
-            .set_faults(move |_| is_crowded().then_some(Fault::Delay(SECOND)));
+        let served = Mutex::new(vec![]);
+        rig.store.set_faults(move |_| {
+            let mut served = served.lock();
+            served.retain(|since: &Instant| since.elapsed() < LATENCY);
+            let has_room = served.len() < 8;
+            served.extend(has_room.then(Instant::now));
+            (!has_room).then_some(Fault::Delay(SECOND))
+        });
         rig.store.reset();
         rig.run(AGGREGATE).await;
         let log = rig.store.requests();

@@ -102,6 +102,8 @@ fn allocations(policy: Policy, files: &[Bytes]) -> allocation_counter::Allocatio
     let runtime = paused_runtime();
     let rig = Rig::new(policy)
         .with_budget(20_000)
+        // Each request in flight has a reader, with metrics of its own.
+        .with("readahead.max_requests", 8)
         .with("readahead.max_request_size", 4096);
     let rig = runtime.block_on(rig.with_table("t", files));
     let plan = runtime.block_on(rig.plan(SCAN)).unwrap();

@@ -8,7 +8,7 @@ pub(super) mod summary;
 mod tail;
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -88,7 +88,7 @@ pub(super) struct Footers {
     scouts: Semaphore,
     /// Where whole files are kept. `None` in a limited pool, which could not reclaim them.
     memory: Option<Arc<Memory>>,
-    samples: Mutex<Vec<Arc<Sample>>>,
+    samples: Mutex<Vec<(Arc<Sample>, HashSet<Path>)>>,
     /// Whether a file has turned out not to be as it was listed.
     pub(super) is_stale: AtomicBool,
 }

@@ -2,7 +2,7 @@
 //!
 //! DataFusion does the merging, of one file for each distinct schema.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
@@ -34,7 +34,6 @@ use crate::settings::Settings;
 /// The schema of a table that has more files than were asked for theirs.
 #[derive(Debug)]
 pub(in crate::planning) struct Sample {
-    root: Path,
     files: usize,
     /// As the files have them, before any coercion.
     fields: HashMap<String, Field>,
@@ -124,12 +123,11 @@ impl Merge {
 }
 
 impl Footers {
-    /// The merged schema of `files`, which lie under `root`.
+    /// The merged schema of `files`.
     pub(in crate::planning) async fn infer_schema(
         self: &Arc<Self>,
         format: &ParquetFormat,
         state: &SessionState,
-        root: &Path,
         files: &[ObjectMeta],
     ) -> Result<(SchemaRef, Option<Arc<Sample>>)> {
         let mut runtime = RuntimeEnv::clone(state.runtime_env());
@@ -176,7 +174,7 @@ impl Footers {
                     .map(|f| (f.name().clone(), f)),
             );
         }
-        let (root, files) = (root.clone(), settings.schema_files.unwrap_or_default());
+        let files = settings.schema_files.unwrap_or_default();
         // Another file may lack a column, or have nulls in it.
         let nullable = schema
             .fields()
@@ -184,18 +182,13 @@ impl Footers {
             .map(|field| Field::clone(field).with_nullable(true));
         let schema =
             Schema::new_with_metadata(nullable.collect::<Vec<_>>(), schema.metadata().clone());
-        Ok((
-            schema.into(),
-            Some(Arc::new(Sample {
-                root,
-                files,
-                fields,
-            })),
-        ))
+        Ok((schema.into(), Some(Arc::new(Sample { files, fields }))))
     }
 
-    pub(in crate::planning) fn add_sample(&self, sample: Arc<Sample>) {
-        self.samples.lock().push(sample);
+    /// `files` are those of the table that `sample` was taken from.
+    pub(in crate::planning) fn add_sample(&self, sample: Arc<Sample>, files: Vec<ObjectMeta>) {
+        let paths = files.into_iter().map(|file| file.location).collect();
+        self.samples.lock().push((sample, paths));
     }
 
     /// Refuses a file that stock could not have merged with its table's sample.
@@ -204,11 +197,11 @@ impl Footers {
         path: &Path,
         metadata: &ParquetMetaData,
     ) -> Result<()> {
-        let samples = self.samples.lock().clone();
-        for sample in samples
-            .iter()
-            .filter(|sample| path.prefix_matches(&sample.root))
-        {
+        let of_file = |(sample, paths): &(Arc<Sample>, HashSet<Path>)| {
+            paths.contains(path).then(|| Arc::clone(sample))
+        };
+        let samples: Vec<_> = self.samples.lock().iter().filter_map(of_file).collect();
+        for sample in samples {
             for field in fields_of(metadata.file_metadata())? {
                 if let Some(known) = sample.fields.get(field.name())
                     && known.clone().try_merge(&field).is_err()

@@ -4,6 +4,7 @@ mod names;
 mod partitions;
 mod walk;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
@@ -11,7 +12,7 @@ use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::cache::TableScopedPath;
-use datafusion::execution::cache::cache_manager::CachedFileList;
+use datafusion::execution::cache::cache_manager::{CachedFileList, meta_heap_bytes};
 use futures::StreamExt;
 use futures::channel::mpsc;
 use futures::future::join_all;
@@ -51,7 +52,7 @@ pub(super) struct Visit {
     /// Where to cache `files`, until that is done.
     uncached: Mutex<Option<TableScopedPath>>,
     /// Reads footers.
-    reading: Mutex<Option<SpawnedTask<()>>>,
+    reading: Arc<Mutex<Option<SpawnedTask<()>>>>,
 }
 
 impl Visit {
@@ -61,7 +62,7 @@ impl Visit {
             files,
             glob: None,
             uncached: Mutex::default(),
-            reading: Mutex::default(),
+            reading: Arc::default(),
         }
     }
 
@@ -72,26 +73,39 @@ impl Visit {
         url: &ListingTableUrl,
         wanted: &Wanted,
     ) -> Result<Self> {
-        let glob = Glob::of(url);
-        if url.notes().root.get().is_none() {
-            let is_parquet =
-                !wanted.is_format_unknown || url.prefix().as_ref().ends_with(".parquet");
-            let needs_footer = is_parquet && !wanted.is_a_glance;
-            if !url.is_collection()
-                && let Some(file) = footers.stat(url.prefix(), needs_footer).await?
-            {
-                return Ok(Self::of(footers, Arc::new(vec![file])));
-            }
-            let visit = Self::list(footers, session, url, None, wanted).await?;
-            if glob.is_none() || !visit.files.is_empty() {
+        let glob = Glob::of(url).and_then(Result::ok);
+        if url.notes().root.get().is_some() {
+            return Self::list(footers, session, url, glob, wanted).await;
+        }
+        let is_parquet = !wanted.is_format_unknown || url.prefix().as_ref().ends_with(".parquet");
+        let needs_footer = is_parquet && !wanted.is_a_glance;
+        if !url.is_collection()
+            && let Some(file) = footers.stat(url.prefix(), needs_footer).await?
+        {
+            return Ok(Self::of(footers, Arc::new(vec![file])));
+        }
+        if let Some(glob) = glob
+            && !Self::is_folder(footers, url).await?
+        {
+            let trial = ListingTableUrl::try_new(url.get_url().clone(), None)?;
+            trial.notes().root.get_or_init(|| glob.root.clone());
+            let visit = Self::list(footers, session, &trial, Some(glob), wanted).await?;
+            // Or it may be a folder that is still empty.
+            if (visit.files.iter()).any(|file| visit.includes(session, &trial, "", file)) {
+                url.notes().root.get_or_init(|| root_of(&trial).clone());
                 return Ok(visit);
             }
         }
-        let glob = glob.transpose()?;
-        if let Some(glob) = &glob {
-            url.notes().root.get_or_init(|| glob.root.clone());
+        Self::list(footers, session, url, None, wanted).await
+    }
+
+    /// Whether any file lies below `url`, read as a plain name. No name has a `?`: its path ends there.
+    async fn is_folder(footers: &Footers, url: &ListingTableUrl) -> Result<bool> {
+        if url.get_url().query().is_some() && !url.scheme().starts_with("http") {
+            return Ok(false);
         }
-        Self::list(footers, session, url, glob, wanted).await
+        let (files, _) = walk::walk(&footers.access, url.prefix(), &|_| true, &|_| (), 1).await?;
+        Ok(!files.is_empty())
     }
 
     async fn list(
@@ -103,13 +117,10 @@ impl Visit {
     ) -> Result<Self> {
         let mut visit = Self::of(footers, Arc::default());
         let (access, root) = (&footers.access, root_of(url));
-        let folder: Path = root
-            .parts()
-            .chain(wanted.prefix.iter().flat_map(Path::parts))
-            .collect();
+        visit.glob = glob;
+        let folder = visit.folder(url, wanted.prefix.as_ref());
         let keys = [root, &folder].map(|path| access.caches.listing_key(url.get_table_ref(), path));
         let cache = access.caches.manager.get_list_files_cache();
-        visit.glob = glob;
         // Stock never caches a glob's listing, so none may be staler than a fresh one.
         let cache = cache.filter(|_| visit.glob.is_none());
         if let Some(cached) = (cache
@@ -139,14 +150,44 @@ impl Visit {
         let listed = walk::walk(access, &folder, &keeps, &found, most).await;
         drop(found);
         let (files, is_whole) = listed?;
-        let files = match wanted.is_format_unknown && !files.iter().any(is_named_parquet) {
+        // Weighed as stock would, or it might be kept where stock looks again.
+        let weight = |file| size_of::<ObjectMeta>() + meta_heap_bytes(file);
+        let fits = files.iter().map(weight).sum::<usize>()
+            <= access.caches.manager.get_list_files_cache_limit();
+        let has_data = files.iter().any(|file| file.size > 0);
+        let is_other_format = wanted.is_format_unknown && !files.iter().any(is_named_parquet);
+        let files = match is_other_format || !has_data {
             true => files,
             false => without_leftovers(footers, root, files).await,
         };
         let [_, key] = keys;
-        let is_cacheable = is_whole && cache.is_some() && files.iter().any(|file| file.size > 0);
+        let is_cacheable =
+            is_whole && fits && cache.is_some() && files.iter().any(|file| file.size > 0);
         (visit.files, visit.uncached) = (Arc::new(files), Mutex::new(is_cacheable.then_some(key)));
         Ok(visit)
+    }
+
+    /// The folder that holds the files of interest. A glob may have others above its partitions.
+    fn folder(&self, url: &ListingTableUrl, prefix: Option<&Path>) -> Path {
+        let prefix = prefix.filter(|_| self.glob.is_none());
+        let below = prefix.into_iter().flat_map(Path::parts);
+        root_of(url).parts().chain(below).collect()
+    }
+
+    /// Divides a glob's files by the folder at which their partitions begin. DataFusion
+    /// would drop those that lie in other folders below the table's own.
+    pub(super) fn by_partition_root(&self) -> Option<Vec<(Path, Self)>> {
+        let (glob, mut roots) = (self.glob.as_ref()?, BTreeMap::<_, Vec<_>>::new());
+        for file in self.files.iter() {
+            let root = glob.partition_root(&file.location);
+            roots.entry(root).or_default().push(file.clone());
+        }
+        let part = |(root, files)| {
+            let mut visit = Self::of(&self.footers, Arc::new(files));
+            (visit.glob, visit.reading) = (self.glob.clone(), Arc::clone(&self.reading));
+            (root, visit)
+        };
+        (!roots.is_empty()).then(|| roots.into_iter().map(part).collect())
     }
 
     /// Puts the listing in the runtime's cache, which takes it if it would take stock's.
@@ -197,14 +238,10 @@ impl Visit {
         if let Some(glob) = &self.glob {
             url.notes().root.get_or_init(|| glob.root.clone());
         }
-        let folder: Path = root_of(url)
-            .parts()
-            .chain(prefix.into_iter().flat_map(Path::parts))
-            .collect();
-        let files = self
-            .files
-            .iter()
-            .filter(|file| file.location.prefix_matches(&folder));
+        let folder = self.folder(url, prefix);
+        // By text, as in stock's cache: `rate = 1.0` gives the prefix `rate=1`, and finds `rate=1.0`.
+        let is_within = |file: &&ObjectMeta| file.location.as_ref().starts_with(folder.as_ref());
+        let files = self.files.iter().filter(is_within);
         (files
             .filter(|file| self.includes(session, url, extension, file))
             .cloned())
@@ -284,7 +321,7 @@ impl Visit {
     }
 }
 
-pub(super) fn root_of(url: &ListingTableUrl) -> &Path {
+fn root_of(url: &ListingTableUrl) -> &Path {
     url.notes().root.get().unwrap_or(url.prefix())
 }
 

@@ -69,7 +69,14 @@ impl Glob {
     pub(in crate::planning) fn of(url: &ListingTableUrl) -> Option<Result<Self>> {
         let path = match url.get_url().query() {
             _ if url.scheme() == "file" => return None,
-            Some(rest) if !url.scheme().starts_with("http") => format!("{}?{rest}", url.prefix()),
+            Some(rest) if !url.scheme().starts_with("http") => {
+                let is_in_folder = url.is_collection() && !url.prefix().is_root();
+                format!(
+                    "{}{}?{rest}",
+                    url.prefix(),
+                    if is_in_folder { "/" } else { "" }
+                )
+            }
             _ => url.prefix().to_string(),
         };
         let fixed = path[..path.find(['*', '?', '['])?]
@@ -92,6 +99,13 @@ impl Glob {
     fn relative<'a>(&self, path: &'a Path) -> &'a str {
         let relative = path.as_ref().strip_prefix(self.root.as_ref());
         relative.unwrap_or_default().trim_start_matches('/')
+    }
+
+    /// The folder that holds the first `name=value` folder of `file`.
+    pub(super) fn partition_root(&self, file: &Path) -> Path {
+        let fixed = self.root.parts_count();
+        let depth = (file.parts().skip(fixed)).position(|name| name.as_ref().contains('='));
+        file.parts().take(fixed + depth.unwrap_or(0)).collect()
     }
 
     pub(super) fn may_match_within(&self, folder: &Path) -> bool {
@@ -149,6 +163,7 @@ mod tests {
     fn a_glob_takes_files_and_folders_below_its_fixed_prefix() {
         for (pattern, file, is_taken) in [
             ("t/0?.parquet", "t/01.parquet", true),
+            ("t/??.parquet", "t/01.parquet", true),
             ("t/*.parquet", "t/d=1/01.parquet", false),
             ("t/**/*.parquet", "t/a/b/01.parquet", true),
             ("t/m=0[1-3]/", "t/m=02/d=1/01.parquet", true),

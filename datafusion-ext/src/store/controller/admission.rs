@@ -1,7 +1,7 @@
 //! May this request start?
 
 use std::cmp::Reverse;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Ask, Class, Client, Controller, Flight, Signal, Ticket};
 use crate::policy::TUNING;
@@ -114,6 +114,7 @@ impl Controller {
             company: self.gets,
             answered: None,
             heard: now,
+            looked: (now, Duration::ZERO),
             received: 0,
             is_hedged: false,
             is_stalled: false,

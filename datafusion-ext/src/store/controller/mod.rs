@@ -89,10 +89,21 @@ struct Flight {
     answered: Option<Instant>,
     /// When it last showed life.
     heard: Instant,
+    /// When its own task last ran, and the longest that it has had to wait for a thread.
+    looked: (Instant, Duration),
     received: u64,
     is_hedged: bool,
     is_stalled: bool,
     is_overdue: bool,
+}
+
+impl Flight {
+    /// For how long there has surely been nothing to hear. An answer passes through
+    /// several tasks, each of which may wait for a busy thread as long as its own has.
+    fn silence(&self) -> Duration {
+        let (looked, delay) = self.looked;
+        (looked.saturating_duration_since(self.heard)).saturating_sub(TUNING.hops * delay)
+    }
 }
 
 /// One partition of a scan, or one statement's listing or footers. Clients take turns.
@@ -213,7 +224,7 @@ impl Controller {
             self.hedge_credit = (self.hedge_credit + 1).min(TUNING.first_requests);
             self.lateness.record_answer_to(flight.sent);
             if !flight.is_overdue {
-                self.lateness.record_timely(now);
+                self.lateness.record_timely(flight.sent, now);
                 self.crowd.record_answer(self.gets, now);
             }
         }
@@ -275,8 +286,8 @@ impl Controller {
         }
         // A refusal comes while the store still serves the others. By a slow failure they may be done.
         let is_refusal = now - flight.sent < self.estimate().latency / 2;
-        self.crowd
-            .cut(if is_refusal { others } else { company * 3 / 4 }, now);
+        let served = if is_refusal { others } else { company * 3 / 4 };
+        self.crowd.cut(served, Duration::ZERO, now);
         Some(is_refusal)
     }
 

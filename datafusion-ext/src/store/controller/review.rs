@@ -8,6 +8,7 @@
 //! | One is silent for very long | it may hang | the decoder asks too |
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::{Class, Controller, Signal, Ticket};
@@ -16,12 +17,16 @@ use crate::policy::TUNING;
 /// How the latest requests have fared.
 #[derive(Debug, Default)]
 pub(super) struct Lateness {
-    /// When each was answered in time (`false`), or became overdue (`true`).
-    recent: VecDeque<(Instant, bool)>,
+    /// When each of the late ones became overdue.
+    late: VecDeque<Instant>,
+    /// What came before has been answered by a cut.
+    judged_at: Option<Instant>,
+    /// The waits of those that were answered in time, in the order of their ends.
+    served: VecDeque<Range<Instant>>,
     /// When the latest request was sent that has been answered.
     overtaken: Option<Instant>,
-    /// Cuts in a row that have not lowered the share of overdue requests.
-    futile_cuts: usize,
+    /// How many were served at the first of the cuts that have not yet ended the lateness.
+    before_cuts: Option<usize>,
     pub(super) stalled: usize,
 }
 
@@ -30,16 +35,32 @@ impl Lateness {
         self.overtaken = self.overtaken.max(Some(sent));
     }
 
-    pub(super) fn record_timely(&mut self, now: Instant) {
-        if self.recent.len() >= TUNING.max_pieces {
-            self.recent.pop_front();
+    pub(super) fn record_timely(&mut self, sent: Instant, now: Instant) {
+        if self.served.len() >= TUNING.max_pieces {
+            self.served.pop_front();
         }
-        self.recent.push_back((now, false));
+        self.served.push_back(sent..now);
+    }
+
+    /// The most requests that the store has served at once.
+    fn most_served(&self) -> usize {
+        let waits = self.served.iter();
+        let mut changes: Vec<_> = waits.flat_map(|w| [(w.start, 1), (w.end, -1)]).collect();
+        changes.sort_unstable();
+        let counts = changes.iter().scan(0, |count: &mut isize, (_, change)| {
+            *count += change;
+            Some(*count)
+        });
+        counts.max().map_or(0, isize::unsigned_abs)
     }
 }
 
 impl Controller {
-    pub(in crate::store) fn review(&mut self, now: Instant) {
+    /// The task of `ticket` has run, `delay` later than it meant to.
+    pub(in crate::store) fn review(&mut self, ticket: Ticket, delay: Duration, now: Instant) {
+        if let Some(flight) = self.flights.get_mut(&ticket) {
+            flight.looked = (now, flight.looked.1.max(delay));
+        }
         let interval = self.review_interval();
         if self
             .reviewed_at
@@ -50,7 +71,7 @@ impl Controller {
         self.reviewed_at = Some(now);
         self.review_crowd(now);
         self.review_link(now);
-        self.review_stragglers(now);
+        self.review_stragglers();
         self.admit(now);
     }
 
@@ -60,8 +81,11 @@ impl Controller {
             return;
         };
         let (overtaken, latency) = (self.lateness.overtaken, self.estimate().latency);
-        let recent = &mut self.lateness.recent;
-        recent.retain(|(at, _)| *at + patience >= now);
+        let judged_at = self.lateness.judged_at;
+        let Lateness { late, served, .. } = &mut self.lateness;
+        let is_recent = |at: &Instant| *at + TUNING.waits_remembered * patience >= now;
+        late.retain(is_recent);
+        served.retain(|wait| is_recent(&wait.end));
         let mut overdue = vec![];
         for (ticket, flight) in &mut self.flights {
             let ask = self.requests[ticket].ask;
@@ -70,38 +94,34 @@ impl Controller {
             if ask.is_typical
                 && flight.answered.is_none()
                 && is_overtaken
-                && now > flight.sent + patience
+                && flight.silence() > patience
             {
                 overdue.push((*ticket, ask.gets));
                 if !std::mem::replace(&mut flight.is_overdue, true) {
-                    recent.push_back((now, true));
+                    late.push_back(now);
                 }
             }
         }
-        let late = recent.iter().filter(|(_, is_late)| *is_late).count();
-        let timely = recent.len() - late;
+        let is_new = |wait: &&Range<Instant>| Some(wait.end) > judged_at;
+        let (late, timely) = (late.len(), served.iter().filter(is_new).count());
         // A store that has throttled once is believed sooner.
         let per_late = TUNING.timely_per_late * if self.crowd.is_cut() { 3 } else { 1 };
         if timely < 2 || late < 3 || late * per_late < timely {
             if late == 0 && timely >= self.limit() {
-                self.lateness.futile_cuts = 0;
+                self.lateness.before_cuts = None;
             }
             return;
         }
-        recent.clear();
-        // If fewer requests are as late, their number is not the cause.
-        self.lateness.futile_cuts += usize::from(self.gets <= self.limit());
-        if self.lateness.futile_cuts > 3 {
+        self.lateness.late.clear();
+        self.lateness.judged_at = Some(now);
+        let in_time = self.gets - overdue.iter().map(|(_, gets)| gets).sum::<usize>();
+        // The late ones may have held up their scans, so that few are in flight by now.
+        let served = in_time.max(self.lateness.most_served());
+        // If half as many requests are as late, their number is not the cause.
+        if served <= *self.lateness.before_cuts.get_or_insert(served) / 2 && late < timely {
             return;
         }
-        let by_rate = timely as f64 * latency.div_duration_f64(patience);
-        let in_time = self.gets - overdue.iter().map(|(_, gets)| gets).sum::<usize>();
-        let served = in_time.max(by_rate as usize);
-        // A probe that fails costs this wait again.
-        self.crowd.cut(
-            served - served / 8,
-            now + patience * TUNING.used_per_wasted as u32 / 2,
-        );
+        self.crowd.cut(served - served / 8, patience, now);
         // Left alone, each would knock again and again, after ever longer back-offs.
         for (ticket, _) in overdue.into_iter().rev() {
             if self.gets > self.limit() && !self.is_within_floor(ticket) {
@@ -131,16 +151,13 @@ impl Controller {
         }
     }
 
-    fn review_stragglers(&mut self, now: Instant) {
+    fn review_stragglers(&mut self) {
         let estimate = self.estimate();
         let queue = Duration::from_secs_f64(self.bytes as f64 / estimate.link);
         let may_hedge = !self.crowd.is_cut() && self.bytes <= self.byte_limit();
         let is_line_empty = self.requests.len() == self.flights.len();
         for (ticket, flight) in &mut self.flights {
-            let (ask, silence) = (
-                self.requests[ticket].ask,
-                now.saturating_duration_since(flight.heard),
-            );
+            let (ask, silence) = (self.requests[ticket].ask, flight.silence());
             // A reader may show nothing of a body until its end.
             let body = (estimate.time_for(ask.bytes) - estimate.latency).max(queue);
             if ask.is_speculative

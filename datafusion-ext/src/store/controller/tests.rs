@@ -58,8 +58,16 @@ impl Bench {
     }
 
     fn review_after(&mut self, ms: u32) {
+        self.review_late(ms, Duration::ZERO);
+    }
+
+    /// Every request's task runs, `delay` later than it meant to. The last has them judged.
+    fn review_late(&mut self, ms: u32, delay: Duration) {
         self.now += ms * MS;
-        self.controller.review(self.now);
+        for flight in self.controller.flights.values_mut() {
+            flight.looked = (self.now, flight.looked.1.max(delay));
+        }
+        self.controller.review(Ticket(0), delay, self.now);
     }
 }
 
@@ -159,6 +167,21 @@ fn a_straggler_is_hedged_once() {
     bench.review_after(40);
     assert_eq!(bench.controller.signals, []);
     (0..5).for_each(|_| bench.review_after(20));
+    assert_eq!(bench.controller.signals, [(running[0], Signal::Hedge)]);
+}
+
+#[test]
+fn an_answer_that_may_be_waiting_for_a_busy_thread_is_not_late() {
+    let mut bench = Bench::unlimited();
+    let running = bench.ask(0, Class::Ahead, 60, 1);
+    bench.now += 50 * MS;
+    bench.finish(&running[1..]);
+    bench.now += 200 * MS;
+    bench.controller.review(Ticket(0), MS, bench.now);
+    assert_eq!(bench.controller.signals, [], "its task has not run yet");
+    bench.review_late(20, 100 * MS);
+    assert_eq!(bench.controller.signals, []);
+    bench.review_after(200);
     assert_eq!(bench.controller.signals, [(running[0], Signal::Hedge)]);
 }
 

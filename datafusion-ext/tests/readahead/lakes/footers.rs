@@ -98,18 +98,15 @@ async fn only_the_page_index_of_the_columns_in_use_is_read_and_only_once() {
         properties(1000, 1).set_column_index_truncate_length(None),
     );
     let rig = session(store(), Policy::Adaptive).with_file(&file).await;
-    // The index of both, and then a page of each.
-    for most in [MB / 2, 2000] {
+    let index = row_group(&file, 3).end..file.len() as u64;
+    for needs_index in [true, false] {
         let cost = rig.cost("SELECT s FROM t WHERE id = 2123").await;
-        let sizes: Vec<_> = rig
-            .store
-            .requests()
-            .into_iter()
-            .map(|get| get.range)
-            .collect();
         assert!(
-            cost.rows.text().starts_with("00002123") && cost.bytes < most,
-            "{sizes:?}"
+            cost.rows.text().starts_with("00002123") && cost.bytes < MB / 2,
+            "{cost:?}"
         );
+        let requests = rig.store.requests();
+        let reads_index = requests.iter().any(|get| overlap(&get.range, &index) > 0);
+        assert_eq!(reads_index, needs_index, "{requests:?}");
     }
 }

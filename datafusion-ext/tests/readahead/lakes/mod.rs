@@ -14,7 +14,7 @@ use datafusion::prelude::ParquetReadOptions;
 use datafusion_readahead::Policy;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use readahead_sim::{Kind, SimStore};
+use readahead_sim::{Fault, Kind, SimStore};
 
 use crate::support::*;
 
@@ -167,6 +167,21 @@ async fn the_files_that_a_statement_names_are_opened_together() {
         log.len() == 5 && log.iter().all(|r| r.kind == Kind::Get && r.sent.is_zero()),
         "{log:#?}"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_is_opened_once_however_long_the_statements_others_take() {
+    let rig = lake(Policy::Adaptive, (0..2).map(|n| format!("{n}.parquet"))).await;
+    let delay = Fault::Delay(std::time::Duration::from_secs(3));
+    (rig.store).set_faults(move |get| (get.path.as_ref() == "1.parquet").then_some(delay));
+    let sql =
+        format!("SELECT * FROM '{STORE}/0.parquet' UNION ALL SELECT * FROM '{STORE}/1.parquet'");
+    let state = rig.ctx.state();
+    let statement = state.sql_to_statement(&sql, &Default::default()).unwrap();
+    let plan = datafusion_readahead::statement_to_plan(&state, statement).await;
+    let frame = rig.ctx.execute_logical_plan(plan.unwrap()).await.unwrap();
+    frame.collect().await.unwrap();
+    assert_eq!(requests(&rig), (0, 2, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -88,6 +88,17 @@ async fn a_file_that_does_not_fit_the_sample_is_named_with_the_setting() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sample_says_nothing_of_another_table_in_a_subfolder() {
+    let rig = table(Policy::Adaptive, &file(&[("id", false)]), false).await;
+    let rig = rig.with("readahead.schema_files", 3);
+    put(&rig.store, "t/old/0.parquet", &file(&[("id", true)])).await;
+    rig.open("t", "t/").await;
+    rig.open("old", "t/old/").await;
+    let sql = "SELECT sum(t.id), max(old.id) FROM t, old";
+    assert!(rig.run(sql).await.rows.text().starts_with("20"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_declared_schema_reads_no_footer() {
     let rig = table(Policy::Adaptive, &tiny(), false).await;
     rig.run(&format!(

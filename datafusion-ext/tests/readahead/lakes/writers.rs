@@ -137,3 +137,92 @@ async fn a_name_that_looks_like_a_glob_is_a_name_first() {
         "45"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_folder_that_looks_like_a_glob_stays_a_folder_after_an_empty_result() {
+    let paths = ["t[1]/d=1/0.parquet", "t1/d=2/0.parquet"];
+    let rig = lake(Policy::Adaptive, paths.map(String::from)).await;
+    rig.run("SET datafusion.runtime.list_files_cache_limit = '0K'")
+        .await;
+    Way::Create.open(&rig, "t[1]/").await.unwrap();
+    for (day, rows) in [(2, "0"), (1, "10")] {
+        let sql = format!("SELECT count(*) FROM t WHERE d = '{day}'");
+        assert_eq!(rig.run(&sql).await.rows.text(), rows);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_glob_may_pass_through_plain_folders_above_the_partitions() {
+    let paths = [
+        "t/eu/d=1/a.parquet",
+        "t/eu2/d=1/b.parquet",
+        "t/us/d=2/c.parquet",
+    ];
+    for way in [Way::Create, Way::Url] {
+        for glob in ["t/*/*/*.parquet", "t/**/*.parquet"] {
+            let rig = lake(Policy::Adaptive, paths.map(String::from)).await;
+            let table = way.open(&rig, glob).await.unwrap();
+            for (filter, rows) in [("", "30"), ("WHERE d = '1'", "20")] {
+                let count = rig
+                    .run(&format!("SELECT count(*) FROM {table} {filter}"))
+                    .await;
+                assert_eq!(count.rows.text(), rows, "{way:?}, {glob} {filter}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_question_mark_is_a_wildcard_also_after_a_folders_name() {
+    let paths = ["t/1.parquet", "t/10.parquet", "t/11.parquet"];
+    for way in Way::ALL {
+        let rig = lake(Policy::Adaptive, paths.map(String::from)).await;
+        let count = way.select(&rig, "count(*)", "t/??.parquet").await;
+        assert_eq!(count.unwrap(), "20", "{way:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_value_that_prints_otherwise_is_found_as_in_stock() {
+    for policy in [Policy::Off, Policy::Adaptive] {
+        let paths = ["t/rate=1.0/a.parquet", "t/rate=10.0/b.parquet"];
+        let rig = lake(policy, paths.map(String::from)).await;
+        let table = "t (id BIGINT, rate DOUBLE) STORED AS PARQUET PARTITIONED BY (rate)";
+        rig.run(&format!(
+            "CREATE EXTERNAL TABLE {table} LOCATION '{STORE}/t/'"
+        ))
+        .await;
+        rig.run("SELECT count(*) FROM t").await;
+        let count = rig.run("SELECT count(*) FROM t WHERE rate = 1.0").await;
+        assert_eq!(count.rows.text(), "10", "{policy}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_wrote_nothing_leaves_a_table_without_rows() {
+    for policy in [Policy::Off, Policy::Adaptive] {
+        let rig = session(store(), policy);
+        put(&rig.store, "t/_SUCCESS", &Bytes::new()).await;
+        let count = Way::Create.select(&rig, "count(*)", "t/").await;
+        assert_eq!(count.unwrap(), "0", "{policy}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn leftovers_count_towards_a_listing_that_is_too_large_to_cache() {
+    for policy in [Policy::Off, Policy::Adaptive] {
+        let rig = with_files(policy, &[]).await;
+        rig.run("SET datafusion.runtime.list_files_cache_limit = '2K'")
+            .await;
+        for n in 0..30 {
+            put(&rig.store, &format!("t/d=1/.{n}.crc"), &Bytes::new()).await;
+        }
+        assert_eq!(
+            Way::Create.select(&rig, "count(*)", "t/").await.unwrap(),
+            "30"
+        );
+        put(&rig.store, "t/d=2/part-2.parquet", &tiny()).await;
+        let count = rig.run("SELECT count(*) FROM t").await;
+        assert_eq!(count.rows.text(), "40", "{policy}");
+    }
+}
