@@ -206,11 +206,16 @@ impl Link {
 
     /// The wait past which an answer has probably sat out one of `object_store`'s back-offs.
     pub(super) fn overdue_after(&self) -> Option<Duration> {
-        let (first, timely) = (self.first_wait?, self.timely.0.values().copied());
+        let timely = self.timely.0.values().copied();
         let (latency, median) = (quantile(timely.clone(), 0.25)?, quantile(timely, 0.5)?);
         let scatter = 3 * (median - latency);
-        // Connecting takes up to three round trips more.
-        Some(median.max(first.min(4 * latency)) + scatter.max(TUNING.back_off * 3 / 4))
+        Some(median + scatter.max(TUNING.back_off * 3 / 4))
+    }
+
+    /// What a new connection adds to a wait: up to three round trips.
+    pub(super) fn time_to_connect(&self) -> Duration {
+        let (first, latency) = (self.first_wait.unwrap_or_default(), self.estimate.latency);
+        first.saturating_sub(latency).min(3 * latency)
     }
 
     /// Whether requests spend their time on bytes that the link lets through only slowly.

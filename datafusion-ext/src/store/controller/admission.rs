@@ -112,6 +112,7 @@ impl Controller {
         let flight = Flight {
             sent: now,
             company: self.gets,
+            must_connect: self.gets + ask.gets > self.connections,
             answered: None,
             heard: now,
             looked: (now, Duration::ZERO),
@@ -122,6 +123,7 @@ impl Controller {
         };
         self.flights.insert(ticket, flight);
         (self.gets, self.bytes) = (self.gets + ask.gets, self.bytes + ask.bytes);
+        self.connections = self.connections.max(self.gets);
         self.is_one_alone = ask.class == Class::Alone;
         self.signals.push((ticket, Signal::Start));
     }
@@ -148,6 +150,7 @@ impl Controller {
     /// Aborts a request in flight, and puts it in line again.
     pub(super) fn send_back(&mut self, ticket: Ticket) {
         self.land(ticket);
+        self.connections = self.connections.saturating_sub(1);
         self.enqueue(ticket);
         self.signals.push((ticket, Signal::Stop));
     }

@@ -86,6 +86,8 @@ struct Flight {
     sent: Instant,
     /// The GETs that were in flight when it was sent.
     company: usize,
+    /// Whether there were too few connections for it to have found one open.
+    must_connect: bool,
     answered: Option<Instant>,
     /// When it last showed life.
     heard: Instant,
@@ -98,6 +100,12 @@ struct Flight {
 }
 
 impl Flight {
+    fn look(&mut self, delay: Duration, now: Instant) {
+        // Any timer may be a little late.
+        let delay = delay.saturating_sub(TUNING.back_off / 10);
+        self.looked = (now, self.looked.1.max(delay));
+    }
+
     /// For how long there has surely been nothing to hear. An answer passes through
     /// several tasks, each of which may wait for a busy thread as long as its own has.
     fn silence(&self) -> Duration {
@@ -129,6 +137,8 @@ pub(super) struct Controller {
     /// Of all flights: their GETs, and the bytes still to come.
     gets: usize,
     bytes: u64,
+    /// The most GETs that have been in flight, less those aborted, whose connections are closed.
+    connections: usize,
     is_one_alone: bool,
     /// When a request last had to wait for the number of others.
     crowded_at: Option<Instant>,
@@ -152,6 +162,7 @@ impl Controller {
             clients: BTreeMap::new(),
             gets: 0,
             bytes: 0,
+            connections: 0,
             is_one_alone: false,
             crowded_at: None,
             reviewed_at: None,
@@ -211,6 +222,7 @@ impl Controller {
 
     /// The head of a response has come.
     pub(super) fn answered(&mut self, ticket: Ticket, now: Instant) {
+        self.review_answer(ticket, now);
         let Some(flight) = self.flights.get_mut(&ticket) else {
             return;
         };

@@ -59,7 +59,7 @@ impl Controller {
     /// The task of `ticket` has run, `delay` later than it meant to.
     pub(in crate::store) fn review(&mut self, ticket: Ticket, delay: Duration, now: Instant) {
         if let Some(flight) = self.flights.get_mut(&ticket) {
-            flight.looked = (now, flight.looked.1.max(delay));
+            flight.look(delay, now);
         }
         let interval = self.review_interval();
         if self
@@ -75,33 +75,48 @@ impl Controller {
         self.admit(now);
     }
 
+    /// Notes whether an unanswered request has probably sat out a back-off by now.
+    fn is_overdue(&mut self, ticket: Ticket, patience: Duration, now: Instant) -> bool {
+        let Some(flight) = self.flights.get_mut(&ticket) else {
+            return false;
+        };
+        let connecting = self.link.time_to_connect() * u32::from(flight.must_connect);
+        // A queue delays answers too, but keeps their order.
+        let half_trip = self.link.estimate().latency / 2;
+        let is_overdue = self.requests[&ticket].ask.is_typical
+            && flight.answered.is_none()
+            && self.lateness.overtaken > Some(flight.sent + half_trip)
+            && flight.silence() > patience + connecting;
+        if is_overdue && !std::mem::replace(&mut flight.is_overdue, true) {
+            self.lateness.late.push_back(now);
+        }
+        is_overdue
+    }
+
+    /// An answer that comes between two reviews may be late too.
+    pub(super) fn review_answer(&mut self, ticket: Ticket, now: Instant) {
+        let (latency, interval) = (self.estimate().latency, self.review_interval());
+        if let Some(flight) = self.flights.get_mut(&ticket)
+            && let Some(patience) = self.link.overdue_after()
+        {
+            let due = (flight.looked.0 + interval).max(flight.sent + latency);
+            flight.look(now.saturating_duration_since(due), now);
+            self.is_overdue(ticket, patience, now);
+        }
+    }
+
     /// `object_store` retries a 503 by itself, so throttling shows only as lateness.
     fn review_crowd(&mut self, now: Instant) {
         let Some(patience) = self.link.overdue_after() else {
             return;
         };
-        let (overtaken, latency) = (self.lateness.overtaken, self.estimate().latency);
+        let mut overdue: Vec<_> = self.flights.keys().copied().collect();
+        overdue.retain(|ticket| self.is_overdue(*ticket, patience, now));
         let judged_at = self.lateness.judged_at;
         let Lateness { late, served, .. } = &mut self.lateness;
         let is_recent = |at: &Instant| *at + TUNING.waits_remembered * patience >= now;
         late.retain(is_recent);
         served.retain(|wait| is_recent(&wait.end));
-        let mut overdue = vec![];
-        for (ticket, flight) in &mut self.flights {
-            let ask = self.requests[ticket].ask;
-            // A queue, or a busy thread of ours, delays answers too, but keeps their order.
-            let is_overtaken = overtaken > Some(flight.sent + latency / 2);
-            if ask.is_typical
-                && flight.answered.is_none()
-                && is_overtaken
-                && flight.silence() > patience
-            {
-                overdue.push((*ticket, ask.gets));
-                if !std::mem::replace(&mut flight.is_overdue, true) {
-                    late.push_back(now);
-                }
-            }
-        }
         let is_new = |wait: &&Range<Instant>| Some(wait.end) > judged_at;
         let (late, timely) = (late.len(), served.iter().filter(is_new).count());
         // A store that has throttled once is believed sooner.
@@ -114,7 +129,8 @@ impl Controller {
         }
         self.lateness.late.clear();
         self.lateness.judged_at = Some(now);
-        let in_time = self.gets - overdue.iter().map(|(_, gets)| gets).sum::<usize>();
+        let gets = |ticket| self.requests[ticket].ask.gets;
+        let in_time = self.gets - overdue.iter().map(gets).sum::<usize>();
         // The late ones may have held up their scans, so that few are in flight by now.
         let served = in_time.max(self.lateness.most_served());
         // If half as many requests are as late, their number is not the cause.
@@ -123,7 +139,7 @@ impl Controller {
         }
         self.crowd.cut(served - served / 8, patience, now);
         // Left alone, each would knock again and again, after ever longer back-offs.
-        for (ticket, _) in overdue.into_iter().rev() {
+        for ticket in overdue.into_iter().rev() {
             if self.gets > self.limit() && !self.is_within_floor(ticket) {
                 self.send_back(ticket);
             }

@@ -65,7 +65,7 @@ impl Bench {
     fn review_late(&mut self, ms: u32, delay: Duration) {
         self.now += ms * MS;
         for flight in self.controller.flights.values_mut() {
-            flight.looked = (self.now, flight.looked.1.max(delay));
+            flight.look(delay, self.now);
         }
         self.controller.review(Ticket(0), delay, self.now);
     }
