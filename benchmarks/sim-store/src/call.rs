@@ -110,6 +110,11 @@ impl Call {
         .await
     }
 
+    /// For how long the body has been flowing.
+    pub(crate) fn transfer_time(&self) -> Duration {
+        self.first_byte.elapsed()
+    }
+
     /// How many bytes of the body have arrived.
     pub(crate) fn arrived(&self) -> usize {
         self.transfer

@@ -154,8 +154,10 @@ impl Body {
 
     async fn receive(&self, call: Call, bytes: Bytes, given: usize) -> (Bytes, Phase) {
         let is_chunked = self.get.server.state.lock().chunks_bodies;
+        // Or a transfer of simulated hours would take real minutes.
+        let interval = CHUNK_INTERVAL.max(call.transfer_time() / 4);
         let ending = match is_chunked {
-            true => timeout(CHUNK_INTERVAL, call.last_byte()).await.ok(),
+            true => timeout(interval, call.last_byte()).await.ok(),
             // One chunk, so that collecting the body copies nothing.
             false => Some(call.last_byte().await),
         };

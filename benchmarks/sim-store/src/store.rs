@@ -92,7 +92,8 @@ impl SimStore {
         self
     }
 
-    /// Yields what has arrived of a body every 50 ms. Otherwise all of it comes with its last byte.
+    /// Yields what has arrived of a body every 50 ms, or more rarely in a long transfer.
+    /// Otherwise all of it comes with its last byte.
     pub fn with_chunked_bodies(self) -> Self {
         self.server.state.lock().chunks_bodies = true;
         self

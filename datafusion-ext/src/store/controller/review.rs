@@ -170,6 +170,8 @@ impl Controller {
     fn review_stragglers(&mut self) {
         let estimate = self.estimate();
         let queue = Duration::from_secs_f64(self.bytes as f64 / estimate.link);
+        // On a full link a hedge would wait behind the others' bytes, and delay them.
+        let backlog = queue * u32::from(self.link.is_saturated());
         let may_hedge = !self.crowd.is_cut() && self.bytes <= self.byte_limit();
         let is_line_empty = self.requests.len() == self.flights.len();
         for (ticket, flight) in &mut self.flights {
@@ -183,7 +185,7 @@ impl Controller {
                 (flight.is_stalled, self.lateness.stalled) = (true, self.lateness.stalled + 1);
                 self.signals.push((*ticket, Signal::Stalled));
             }
-            let body = flight.answered.map_or(Duration::ZERO, |_| body);
+            let body = flight.answered.map_or(backlog, |_| body);
             let is_candidate = may_hedge && ask.is_typical && ask.gets == 1 && !flight.is_hedged;
             // While others wait in line, its place is better given to them.
             if is_candidate
