@@ -111,7 +111,8 @@ impl Store {
             return Response::text(400, &format!("<Error><Message>{message}</Message></Error>"));
         }
         let url = Url::parse(&format!("http://127.0.0.1{target}")).unwrap();
-        let path = url.path().trim_matches('/');
+        let path = object_store::path::Path::from_url_path(url.path()).unwrap();
+        let path = path.as_ref();
         let query: BTreeMap<_, _> = url.query_pairs().collect();
         if query.contains_key("list-type") {
             let parameter = |name| query.get(name).map_or("", |value| value);

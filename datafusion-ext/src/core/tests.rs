@@ -25,6 +25,7 @@ pub(super) fn conditions(memory: u64) -> Conditions {
             ceiling: memory,
             max_memory: memory,
             others: 0,
+            operators: 0,
             active_scans: 1,
         },
         link: 1e9,

@@ -115,9 +115,9 @@ impl Window {
         first + self.consumed / TUNING.used_per_wasted
     }
 
-    /// The most to hold of later row groups. In a tight pool an operator may take it all.
+    /// The most to hold of later row groups. A growing operator may take it all.
     pub(super) fn evictable(&self, conditions: &Conditions) -> u64 {
-        match conditions.grant.is_pool_short() {
+        match conditions.grant.is_contested() {
             true => self.affordable(conditions),
             false => u64::MAX,
         }
@@ -219,6 +219,18 @@ mod tests {
         window.record_demand(40 * MIB, false);
         window.record_demand(0, false);
         assert_eq!(window.ceiling(), 6 * MIB);
+    }
+
+    #[test]
+    fn a_tight_pool_shortens_the_window_only_once_operators_fill_it() {
+        let mut window = Window::new(1);
+        window.set_appetite(Appetite::Certain);
+        let sizes = [0, 8 * MIB].map(|operators| {
+            let mut tight = conditions(0);
+            (tight.grant.ceiling, tight.grant.operators) = (28 * MIB, operators);
+            window.size(false, &tight)
+        });
+        assert_eq!(sizes, [48 * MIB, 12 * MIB]);
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub(crate) struct Grant {
     pub(crate) max_memory: u64,
     /// What the other scans hold.
     pub(crate) others: u64,
+    /// What operators hold of a limited pool.
+    pub(crate) operators: u64,
     /// The scans that decode, among which the ceiling is divided.
     pub(crate) active_scans: usize,
 }
@@ -44,6 +46,11 @@ impl Grant {
     pub(crate) fn is_pool_short(&self) -> bool {
         self.ceiling < self.max_memory
     }
+
+    /// Whether operators hold so much of a tight pool that they may soon want the rest.
+    pub(crate) fn is_contested(&self) -> bool {
+        self.is_pool_short() && self.operators >= self.ceiling / TUNING.window_parts
+    }
 }
 
 #[cfg(test)]
@@ -66,6 +73,7 @@ mod tests {
             ceiling: 100 * MIB,
             max_memory: 100 * MIB,
             others: others * MIB,
+            operators: 0,
             active_scans: 1,
         };
         assert!(grant(40).allows(10 * MIB, false) && !grant(41).allows(10 * MIB, false));

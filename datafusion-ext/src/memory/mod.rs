@@ -137,21 +137,23 @@ impl Account {
 
     pub(crate) fn grant(&self, max_memory: u64) -> Grant {
         let staged = self.memory.staged.load(SeqCst);
-        let ceiling = match self.pool.memory_limit() {
+        let (ceiling, operators) = match self.pool.memory_limit() {
             MemoryLimit::Finite(limit) => {
                 let operators = (self.pool.reserved() as u64).saturating_sub(staged);
                 let parts = match self.is_guarded {
                     true => TUNING.pool_parts,
                     false => TUNING.unguarded_pool_parts,
                 };
-                max_memory.min((limit as u64).saturating_sub(operators) / parts)
+                let free = (limit as u64).saturating_sub(operators);
+                (max_memory.min(free / parts), operators)
             }
-            _ => max_memory,
+            _ => (max_memory, 0),
         };
         Grant {
             ceiling,
             max_memory,
             others: staged.saturating_sub(self.reservation.size() as u64),
+            operators,
             active_scans: self.memory.active_scans(),
         }
     }
