@@ -115,10 +115,12 @@ impl Window {
         first + self.consumed / TUNING.used_per_wasted
     }
 
-    /// The most to hold of later row groups. A growing operator may take it all.
+    /// The most to hold of later row groups. In a tight pool, operators that keep much of
+    /// what the scan gives them will soon take it all.
     pub(super) fn evictable(&self, conditions: &Conditions) -> u64 {
-        match conditions.grant.is_contested() {
-            true => self.affordable(conditions),
+        let grant = &conditions.grant;
+        match grant.is_pool_short() && grant.operators >= self.consumed / TUNING.growth {
+            true => self.affordable(conditions).max(TUNING.small_request),
             false => u64::MAX,
         }
     }
@@ -222,15 +224,17 @@ mod tests {
     }
 
     #[test]
-    fn a_tight_pool_shortens_the_window_only_once_operators_fill_it() {
+    fn a_tight_pool_shortens_the_window_while_operators_keep_what_they_get() {
         let mut window = Window::new(1);
         window.set_appetite(Appetite::Certain);
+        window.record_demand(20 * MIB, false);
+        window.record_demand(0, false);
         let sizes = [0, 8 * MIB].map(|operators| {
             let mut tight = conditions(0);
             (tight.grant.ceiling, tight.grant.operators) = (28 * MIB, operators);
             window.size(false, &tight)
         });
-        assert_eq!(sizes, [48 * MIB, 12 * MIB]);
+        assert_eq!(sizes, [48 * MIB, 13 * MIB]);
     }
 
     #[test]

@@ -46,11 +46,6 @@ impl Grant {
     pub(crate) fn is_pool_short(&self) -> bool {
         self.ceiling < self.max_memory
     }
-
-    /// Whether operators hold so much of a tight pool that they may soon want the rest.
-    pub(crate) fn is_contested(&self) -> bool {
-        self.is_pool_short() && self.operators >= self.ceiling / TUNING.window_parts
-    }
 }
 
 #[cfg(test)]
