@@ -234,17 +234,22 @@ impl FooterSource for Tables {
         let Some((_, visit)) = self.source_of(format, session, store, file) else {
             return Ok(None);
         };
-        if let Some(known) = visit.footers.cached_statistics(file, schema) {
-            return Ok(Some(known));
-        }
         let (footers, schema, file) =
             (Arc::clone(&visit.footers), Arc::clone(schema), file.clone());
-        joined(SpawnedTask::spawn(async move {
-            let footer = footers.footer(&file, &footers.planner).await?;
-            footers.check_fit(&file.location, &footer.metadata)?;
-            footers.summarize(&file, &footer, &schema).map(Some)
-        }))
-        .await
+        let known = footers.cached_statistics(&file, &schema).ok_or_else(|| {
+            SpawnedTask::spawn(async move {
+                let footer = footers.footer(&file, &footers.planner).await?;
+                footers.check_fit(&file.location, &footer.metadata)?;
+                footers.summarize(&file, &footer, &schema)
+            })
+        });
+        // A `LIMIT` takes the files that answer first. In stock, which has their
+        // statistics from `CREATE`, those are the first in the listing.
+        let _turn = visit.turn.lock().await;
+        match known {
+            Ok(known) => Ok(Some(known)),
+            Err(reading) => joined(reading).await.map(Some),
+        }
     }
 
     fn reader_factory(

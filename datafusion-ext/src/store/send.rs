@@ -107,16 +107,17 @@ impl Store {
         E: Error + 'static,
         F: Future<Output = Result<T, E>>,
     {
-        let mut failures = 0;
+        let (mut failures, mut lone_failures) = (0, 0);
         loop {
             let (error, crowd) = match self.hedged(client, ask, attention, &attempt).await {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
             failures += 1;
+            // One may be a passing fault, which stock would have met at another time.
+            lone_failures += usize::from(crowd.is_none() || ask.class == Class::Alone);
             let was_refused = crowd == Some(true) && failures < TUNING.refusals;
-            if is_final(&error) || ask.class == Class::Alone || (ask.is_speculative && !was_refused)
-            {
+            if is_final(&error) || lone_failures > 1 || (ask.is_speculative && !was_refused) {
                 return Err(error);
             }
             if !was_refused && (crowd.is_none() || failures > 1) {

@@ -51,6 +51,8 @@ pub(super) struct Visit {
     glob: Option<Glob>,
     /// Where to cache `files`, until that is done.
     uncached: Mutex<Option<TableScopedPath>>,
+    /// Held to give a file's statistics, so that they come in the order in which they were asked for.
+    pub(super) turn: tokio::sync::Mutex<()>,
     /// Reads footers.
     reading: Arc<Mutex<Option<SpawnedTask<()>>>>,
 }
@@ -62,6 +64,7 @@ impl Visit {
             files,
             glob: None,
             uncached: Mutex::default(),
+            turn: Default::default(),
             reading: Arc::default(),
         }
     }

@@ -107,3 +107,20 @@ async fn a_declared_schema_reads_no_footer() {
     .await;
     assert_eq!(requests(&rig), (0, 0, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_takes_the_first_file_although_its_footer_comes_last() {
+    for policy in [Policy::Off, Policy::Adaptive] {
+        let rig = session(store(), policy);
+        rig.put("t", &Layout::small(1).files(4)).await;
+        let is_first = |get: &readahead_sim::Request| get.path.as_ref() == "t/00000.parquet";
+        (rig.store).set_faults(move |get| is_first(get).then_some(Fault::Delay(LATENCY)));
+        let table = format!("t (id BIGINT) STORED AS PARQUET LOCATION '{STORE}/t/'");
+        rig.run(&format!("CREATE EXTERNAL TABLE {table}")).await;
+        assert_eq!(
+            rig.run("SELECT id FROM t LIMIT 1").await.rows.text(),
+            "0",
+            "{policy}"
+        );
+    }
+}

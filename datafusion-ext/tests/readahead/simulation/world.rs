@@ -133,7 +133,7 @@ impl World {
             ],
         );
         let crowd = crowd(any(rng, &[1, 2, 3, 3, 5]));
-        Self {
+        let mut world = Self {
             seed: rng.random(),
             profile,
             round_trip,
@@ -147,7 +147,17 @@ impl World {
             // Drawn either way, so that the switch changes nothing else in a seed.
             thin_link: (rng.random_bool(0.15) && has_pressure).then_some(thin_link),
             crowd: (rng.random_bool(0.2) && has_pressure).then_some(crowd),
+        };
+        // The client resumes a body that timed out. It is luck whether that
+        // meets the same mirror, or starts beyond the bytes that come short.
+        let is_short = |trouble: &Trouble| matches!(trouble, Trouble::ShortData { .. });
+        let is_mirrored = |quirk: &Quirk| matches!(quirk, Quirk::Mirrors(_));
+        if let Some(link) = &mut world.thin_link
+            && (world.troubles.iter().any(is_short) || world.quirks.iter().any(is_mirrored))
+        {
+            link.timeout = ms(30_000);
         }
+        world
     }
 
     pub(super) async fn store(&self, lake: &Lake) -> SimStore {
