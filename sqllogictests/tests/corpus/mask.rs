@@ -41,6 +41,13 @@ pub(crate) fn without_timings_and_io(mut rows: Rows) -> Rows {
     rows
 }
 
+/// Removes the file that we name in the error about a footer.
+pub(crate) fn without_file_name(error: String) -> String {
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"Cannot read \S+ as Parquet\ncaused by\n").unwrap());
+    NAME.replace_all(&error, "").into_owned()
+}
+
 /// Matches `name=value` or `name{labels}=value`, and the comma after it.
 fn metrics_named(names: &str) -> Regex {
     Regex::new(&format!(r"\b(?:{names})(?:\{{[^}}]*\}})?=[^,\]]*(?:, )?")).unwrap()

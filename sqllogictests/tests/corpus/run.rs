@@ -54,7 +54,10 @@ pub(crate) fn run(
                 wanted(index) && runner.run_async(step.record.clone()).await.is_ok();
             let executed = log.try_iter().last().zip(step.sql.as_ref());
             outcomes.push(executed.map(|(execution, sql)| {
-                let mut answer = execution.answer.map(mask::without_timings_and_io);
+                let mut answer = execution
+                    .answer
+                    .map(mask::without_timings_and_io)
+                    .map_err(mask::without_file_name);
                 if let (Ok(rows), true) = (&mut answer, sql.unordered) {
                     rows.sort_unstable();
                 }
