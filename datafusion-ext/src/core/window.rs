@@ -81,19 +81,14 @@ impl Window {
             &conditions.situation,
             self.consumed_at_stall.saturating_mul(TUNING.growth),
         );
+        let likely = (self.first).min(risk(situation.latency.max(TUNING.link_time)));
         let size = match self.appetite {
             Appetite::Certain => (self.first + earned).max(self.first * TUNING.growth),
             Appetite::Doubtful if !is_current_group => {
                 return self.affordable(conditions).saturating_sub(self.abandoned);
             }
-            Appetite::Expected => {
-                (self.first * 2).min(risk(situation.latency.max(TUNING.link_time)))
-            }
-            _ => {
-                self.first
-                    .min(risk(situation.latency.max(TUNING.link_time)))
-                    + earned
-            }
+            Appetite::Expected => likely * 2,
+            _ => likely + earned,
         };
         match is_current_group {
             true => size.max(situation.least_streaming_window()),
