@@ -25,7 +25,6 @@ pub(super) struct Reply {
     pub(super) parts: Option<Vec<Vec<Part>>>,
     pub(super) direct: Option<Vec<Range<u64>>>,
     pub(super) streamed: Option<Group>,
-    pub(super) has_started: bool,
     pub(super) is_short_of_memory: bool,
 }
 
@@ -52,7 +51,6 @@ impl Effects {
         while let Some(action) = actions.pop_front() {
             match action {
                 Action::Send(file, call) => {
-                    self.reply.has_started |= call.start.is_some();
                     let unsent = Unsent::new(&state.files[&file].source, call, &mut state.pieces);
                     self.unsent.push((file, unsent));
                 }
@@ -77,10 +75,7 @@ impl Effects {
                     actions.extend(state.scheduler.handle(id, claimed, &self.conditions));
                     actions.push_back(Action::PreviewAgain(id));
                 }
-                Action::PreviewAgain(file) => {
-                    scan.start_preview(state, file);
-                    self.reply.has_started = true;
-                }
+                Action::PreviewAgain(file) => scan.start_preview(state, file),
                 Action::ShortOfMemory => {
                     self.reply.is_short_of_memory = true;
                     let is_refusal = self.conditions.grant.is_pool_short();

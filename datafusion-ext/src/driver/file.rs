@@ -114,7 +114,7 @@ impl OpenFile {
 
     /// The answer to a demand: each range as consecutive segments, with their offsets.
     async fn demand(&self, event: Event) -> Result<Segments> {
-        self.scan.reads_ahead(&self.source);
+        let reads_ahead = self.scan.reads_ahead(&self.source);
         let (mut reply, asked) = (self.handle(event), self.record_work());
         let timer = self.metrics().stall_time.timer();
         let segments = match (reply.parts.take(), reply.direct.take()) {
@@ -129,8 +129,9 @@ impl OpenFile {
         timer.done();
         self.record_wait(asked, reply.is_short_of_memory);
         let bytes = segments.iter().flatten().map(|(_, b)| b.len() as u64);
-        if self.handle(Event::Served(bytes.sum())).has_started || reply.has_started {
-            // Let the new requests go out before this thread decodes.
+        self.handle(Event::Served(bytes.sum()));
+        if reads_ahead {
+            // While every worker decodes, no paced request goes out and no socket is read.
             tokio::task::yield_now().await;
         }
         Ok(segments)
