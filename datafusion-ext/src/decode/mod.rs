@@ -60,7 +60,8 @@ impl StreamedFile {
         self.source.metrics().streamed_row_groups.add(1);
         let pipeline = Pipeline::new(Arc::clone(self), group, limit);
         let batches = pipeline.map(|pipeline| {
-            stream::try_unfold(Decoder::Streaming(pipeline), |mut decoder| async move {
+            let decoder = Decoder::Streaming(Box::new(pipeline));
+            stream::try_unfold(decoder, |mut decoder| async move {
                 Ok::<_, ParquetError>(decoder.next().await?.map(|batch| (batch, decoder)))
             })
         });
@@ -129,7 +130,7 @@ impl StreamedFile {
 }
 
 enum Decoder {
-    Streaming(Pipeline),
+    Streaming(Box<Pipeline>),
     Stock(Stock),
 }
 
