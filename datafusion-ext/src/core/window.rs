@@ -225,7 +225,7 @@ mod tests {
         window.record_demand(20 * MIB, false);
         window.record_demand(0, false);
         let sizes = [0, 8 * MIB].map(|operators| {
-            let mut tight = conditions(0);
+            let mut tight = conditions(128 * MIB);
             (tight.grant.ceiling, tight.grant.operators) = (28 * MIB, operators);
             window.size(false, &tight)
         });
