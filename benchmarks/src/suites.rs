@@ -1,6 +1,7 @@
 //! The suites: which queries run on which data, and how.
 
 mod lake;
+mod series;
 mod standard;
 mod synthetic;
 
@@ -42,6 +43,8 @@ pub(crate) enum Suite {
     ClickbenchSyntheticIndexed,
     /// Time and requests after a stream is dropped
     Cancellation,
+    /// A query for each hook of the patch series that makes something faster
+    Series,
     /// Your own --table and --sql
     Custom,
 }
@@ -72,6 +75,7 @@ impl Suite {
             Self::ClickbenchSynthetic => standard::clickbench_synthetic(data, false),
             Self::ClickbenchSyntheticIndexed => standard::clickbench_synthetic(data, true),
             Self::Cancellation => synthetic::cancellation(data),
+            Self::Series => series::cases(data),
             Self::Custom => Vec::new(),
         }
     }

@@ -29,6 +29,8 @@ pub(crate) enum Shape {
     Wide,
     /// One file of 4 kB.
     Tiny,
+    /// One file of 105 columns in pages of 16 rows, which make a large page index.
+    TinyPages,
 }
 
 impl Shape {
@@ -41,6 +43,7 @@ impl Shape {
             Self::Small => "small",
             Self::Wide => "wide",
             Self::Tiny => "tiny",
+            Self::TinyPages => "tiny_pages",
         }
     }
 
@@ -52,12 +55,20 @@ impl Shape {
             Self::Small => (512 * scale, 1, 8192),
             Self::Wide => (8 * scale, 2, 30_000),
             Self::Tiny => (1, 1, 100 * scale),
+            Self::TinyPages => (1, 8 * scale, 1 << 14),
         };
-        let columns = if self == Self::Wide { 104 } else { 4 };
-        let indexed = matches!(self, Self::Groups | Self::Giant | Self::FourLarge);
+        let is_wide = matches!(self, Self::Wide | Self::TinyPages);
+        let columns = if is_wide { 104 } else { 4 };
+        let indexed = !matches!(
+            self,
+            Self::GiantBare | Self::Small | Self::Wide | Self::Tiny
+        );
         let rows = groups * group_rows;
         let file = |number: usize| {
-            let layout = layout(group_rows, indexed).set_dictionary_enabled(false);
+            let mut layout = layout(group_rows, indexed).set_dictionary_enabled(false);
+            if self == Self::TinyPages {
+                layout = (layout.set_write_batch_size(16)).set_data_page_row_count_limit(16);
+            }
             let end = (number + 1) * rows;
             DataFile::generated(format!("{number:04}"), rows, layout, move || {
                 let starts = (end - rows..end).step_by(BATCH_ROWS);

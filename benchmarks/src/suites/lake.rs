@@ -10,26 +10,34 @@ fn totals(filter: &str) -> String {
     format!("SELECT method, count(*), sum(bytes) FROM t {filter} GROUP BY method")
 }
 
-pub(super) fn cases(data: &DataDir) -> Vec<Case> {
-    let cold = |dataset, name, sql: &str| Case {
+fn cold(data: &DataDir, dataset: Dataset, name: &str, sql: &str) -> Case {
+    Case {
         start: Start::Cold,
         ..Case::on(data, dataset, name, sql)
-    };
-    // The peers, too, take the schema from a sample.
-    let part_of_lake = |name, filter| {
-        cold(Dataset::Lake, name, &totals(filter)).with_setting("readahead.schema_files", 8)
-    };
+    }
+}
+
+/// The peers, too, take the schema from a sample.
+fn part_of_lake(data: &DataDir, name: &str, filter: &str) -> Case {
+    cold(data, Dataset::Lake, name, &totals(filter)).with_setting("readahead.schema_files", 8)
+}
+
+pub(super) fn one_day(data: &DataDir, name: &str) -> Case {
+    part_of_lake(data, name, "WHERE month = '04' AND day = '17'")
+}
+
+pub(super) fn cases(data: &DataDir) -> Vec<Case> {
     let by_url = |name, shape| Case {
         by_url: true,
-        ..cold(Dataset::Numbers(shape, 1), name, SUMS)
+        ..cold(data, Dataset::Numbers(shape, 1), name, SUMS)
     };
     vec![
-        part_of_lake("day", "WHERE month = '04' AND day = '17'"),
-        cold(Dataset::Lake, "all", &totals("")),
-        cold(Dataset::Lake, "latest", LATEST),
+        one_day(data, "day"),
+        cold(data, Dataset::Lake, "all", &totals("")),
+        cold(data, Dataset::Lake, "latest", LATEST),
         Case {
             repeats: 2,
-            ..part_of_lake("month_twice", "WHERE month = '05'")
+            ..part_of_lake(data, "month_twice", "WHERE month = '05'")
         },
         by_url("file_by_url", Shape::Tiny),
         by_url("folder_by_url", Shape::Small),
