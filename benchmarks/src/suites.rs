@@ -143,6 +143,10 @@ impl Case {
         }
     }
 
+    fn starting(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
     fn with_setting(mut self, name: &str, value: impl ToString) -> Self {
         self.settings.push((name.to_owned(), value.to_string()));
         self

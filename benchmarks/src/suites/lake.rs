@@ -11,10 +11,7 @@ fn totals(filter: &str) -> String {
 }
 
 fn cold(data: &DataDir, dataset: Dataset, name: &str, sql: &str) -> Case {
-    Case {
-        start: Start::Cold,
-        ..Case::on(data, dataset, name, sql)
-    }
+    Case::on(data, dataset, name, sql).starting(Start::Cold)
 }
 
 /// The peers, too, take the schema from a sample.

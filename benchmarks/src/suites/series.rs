@@ -7,9 +7,8 @@ use crate::data::{DataDir, Dataset, Shape};
 const ONE_ROW: &str = "SELECT c0 FROM t WHERE id = 77777";
 
 pub(super) fn cases(data: &DataDir) -> Vec<Case> {
-    let case = |name, shape, sql, start| Case {
-        start,
-        ..Case::on(data, Dataset::Numbers(shape, 1), name, sql)
+    let case = |name, shape, sql, start| {
+        Case::on(data, Dataset::Numbers(shape, 1), name, sql).starting(start)
     };
     vec![
         case("row_groups", Shape::Groups, SUMS, Start::Open),

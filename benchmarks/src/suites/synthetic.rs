@@ -16,8 +16,9 @@ const PARTITIONS: &str = "datafusion.execution.target_partitions";
 const PUSHDOWN: &str = "datafusion.execution.parquet.pushdown_filters";
 
 fn on_one_partition(data: &DataDir, dataset: Dataset, name: &str, sql: &str) -> Case {
-    let mut case = Case::on(data, dataset, name, sql).with_setting(PARTITIONS, 1);
-    case.start = Start::Open;
+    let mut case = Case::on(data, dataset, name, sql)
+        .starting(Start::Open)
+        .with_setting(PARTITIONS, 1);
     if sql == SCAN {
         case.query.mode = Mode::Trace;
     }
@@ -46,9 +47,8 @@ pub(super) fn seed(data: &DataDir) -> Vec<Case> {
 }
 
 pub(super) fn shapes(data: &DataDir, scale: usize) -> Vec<Case> {
-    let case = |name, shape, sql: &str| Case {
-        start: Start::Cold,
-        ..Case::on(data, Dataset::Numbers(shape, scale), name, sql)
+    let case = |name, shape, sql: &str| {
+        Case::on(data, Dataset::Numbers(shape, scale), name, sql).starting(Start::Cold)
     };
     // Statistics can't prune on a remainder, so these filters reach the decoder.
     let filtered = |name, filter| {
@@ -95,8 +95,7 @@ pub(super) fn row_group(data: &DataDir, scale: usize) -> Vec<Case> {
 
 pub(super) fn cancellation(data: &DataDir) -> Vec<Case> {
     let case = |(name, shape)| {
-        let mut case = Case::on(data, Dataset::Numbers(shape, 1), name, SUMS);
-        case.start = Start::Open;
+        let mut case = Case::on(data, Dataset::Numbers(shape, 1), name, SUMS).starting(Start::Open);
         // At the link's 1,000 MB/s, no policy can have read these files by then.
         case.query.mode = Mode::DropAfter(175);
         case.store = Some(Store::Simulated(Network::fixed(50)));

@@ -1,4 +1,4 @@
-//! The manual's figures. All their commands together should take about a quarter of an hour on two cores.
+//! The manual's figures. Their commands take about a quarter of an hour on two cores.
 
 use super::tables::{self, CPU, MEGABYTES, RSS, TIME};
 use crate::markdown::Table;
