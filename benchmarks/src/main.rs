@@ -106,8 +106,7 @@ enum Command {
 
 fn main() -> Result<()> {
     readahead_allocator::keep_freed_memory();
-    // As in the shell. The socket, too, has a descriptor for each request in flight.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    readahead_allocator::make_room_for_sockets();
     let Cli { command, folders } = Cli::parse();
     let data = DataDir::new(&folders.data_dir)?;
     let results = folders.results_dir.join(&folders.results_name);

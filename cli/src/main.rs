@@ -21,8 +21,7 @@ use url::Url;
 
 fn main() -> ExitCode {
     readahead_allocator::keep_freed_memory();
-    // Each request in flight is a socket. If this fails, read-ahead keeps to the limit as it is.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    readahead_allocator::make_room_for_sockets();
     run()
 }
 
