@@ -7,9 +7,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::parquet::errors::ParquetError;
-use futures::FutureExt;
-use futures::channel::oneshot;
-use futures::future::Shared;
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::effects::Staged;
@@ -21,6 +19,7 @@ use crate::memory::Charge;
 use crate::store::{Ask, Attention, Class};
 
 type Outcome = Result<Bytes, FetchError>;
+type Sender = watch::Sender<Option<Outcome>>;
 
 /// A piece, and the part of it that is wanted.
 pub(super) type Part = (Piece, Range<u64>);
@@ -33,21 +32,28 @@ pub(super) struct Piece {
     pub(super) is_speculative: bool,
     pub(super) attention: Arc<Attention>,
     _task: Arc<OnceLock<SpawnedTask<()>>>,
-    outcome: Shared<oneshot::Receiver<Outcome>>,
+    /// Not a `Shared` future, which wakes the task that completes it. A decoder that is woken
+    /// again at once never yields to tokio's driver, so no timer fires and no socket is read.
+    outcome: watch::Receiver<Option<Outcome>>,
 }
 
 impl Piece {
     /// The bytes of `range`, which lies within the piece.
     pub(super) async fn read(&self, range: &Range<u64>, source: &Source) -> Outcome {
-        let bytes = self.outcome.clone().await.unwrap_or_else(|_| {
-            let cause =
-                ParquetError::General("the reader panicked or its runtime shut down".into());
-            Err(FetchError::new(
-                source.path(),
-                std::slice::from_ref(range),
-                cause,
-            ))
-        })?;
+        let mut outcome = self.outcome.clone();
+        let outcome = outcome.wait_for(Option::is_some).await;
+        let bytes = outcome
+            .ok()
+            .and_then(|sent| sent.clone())
+            .unwrap_or_else(|| {
+                let cause =
+                    ParquetError::General("the reader panicked or its runtime shut down".into());
+                Err(FetchError::new(
+                    source.path(),
+                    std::slice::from_ref(range),
+                    cause,
+                ))
+            })?;
         let at = |offset| (offset - self.range.start) as usize;
         Ok(bytes.slice(at(range.start)..at(range.end)))
     }
@@ -57,7 +63,7 @@ impl Piece {
 pub(super) struct Unsent {
     request: Request,
     task: Arc<OnceLock<SpawnedTask<()>>>,
-    pieces: Vec<(core::Piece, Arc<OnceLock<Charge>>, oneshot::Sender<Outcome>)>,
+    pieces: Vec<(core::Piece, Arc<OnceLock<Charge>>, Sender)>,
 }
 
 struct Request {
@@ -84,13 +90,13 @@ impl Unsent {
         };
         let task = Arc::default();
         let pieces = call.pieces.into_iter().map(|planned| {
-            let ((sender, outcome), charge) = (oneshot::channel(), Arc::<OnceLock<_>>::default());
+            let ((sender, outcome), charge) = (watch::channel(None), Arc::<OnceLock<_>>::default());
             let piece = Piece {
                 range: planned.range.clone(),
                 is_speculative: request.is_speculative,
                 attention: Arc::clone(&request.attention),
                 _task: Arc::clone(&task),
-                outcome: outcome.shared(),
+                outcome,
             };
             let slot = Arc::clone(&charge);
             staged.insert(planned.id, Staged { piece, charge });
@@ -137,7 +143,7 @@ impl Unsent {
 }
 
 impl Request {
-    async fn run(self, ranges: &[Range<u64>], senders: Vec<oneshot::Sender<Outcome>>) {
+    async fn run(self, ranges: &[Range<u64>], senders: Vec<Sender>) {
         if let Some(start) = self.start.filter(|start| *start > Instant::now()) {
             let _ = timeout_at(start, self.attention.hurried()).await;
         }
@@ -154,7 +160,7 @@ impl Request {
             let mut data = match self.source.get(&ranges, ask, &self.attention).await {
                 Ok(data) => data.into_iter(),
                 Err(error) => {
-                    return senders.for_each(|sender| drop(sender.send(Err(error.clone()))));
+                    return senders.for_each(|sender| drop(sender.send(Some(Err(error.clone())))));
                 }
             };
             for get in call {
@@ -166,7 +172,7 @@ impl Request {
                     } else {
                         bytes
                     };
-                    drop(sender.send(Ok(bytes)));
+                    drop(sender.send(Some(Ok(bytes))));
                 }
             }
         }

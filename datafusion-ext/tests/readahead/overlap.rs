@@ -1,9 +1,13 @@
 //! `adaptive` overlaps round trips across files and across a plan, where they cost anything.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use datafusion_readahead::Policy;
+use futures::StreamExt;
 use readahead_sim::Request;
 
 use crate::support::*;
@@ -43,10 +47,7 @@ async fn files_are_left_for_other_partitions_to_steal() {
         .collect();
     // One partition takes a batch and stalls. The others must get most of the work.
     let mut stalled = streams.remove(0);
-    futures::StreamExt::next(&mut stalled)
-        .await
-        .unwrap()
-        .unwrap();
+    stalled.next().await.unwrap().unwrap();
     settle().await;
     let others = streams
         .into_iter()
@@ -154,4 +155,32 @@ async fn requests_are_larger_on_a_store_where_each_costs_more() {
     };
     let (near, far) = (gets(3).await, gets(200).await);
     assert!(near >= 2 * far, "{near} GETs at 3 ms, {far} at 200 ms");
+}
+
+/// Tokio runs timers and reads sockets between tasks only if none is woken at once.
+#[tokio::test(start_paused = true)]
+async fn a_decoder_whose_bytes_are_there_yields_to_the_runtimes_driver() {
+    #[derive(Default)]
+    struct Woken(AtomicBool);
+
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+
+    let rig = Rig::new(Policy::Adaptive).with_file(&GROUPS).await;
+    let plan = rig.plan(SCAN).await.unwrap();
+    let mut rows = plan.execute(0, rig.ctx.task_ctx()).unwrap();
+    rows.next().await.unwrap().unwrap();
+    settle().await;
+
+    let woken = Arc::<Woken>::default();
+    let waker = Waker::from(Arc::clone(&woken));
+    let mut poll = || rows.poll_next_unpin(&mut Context::from_waker(&waker));
+    let batches = (0..9).take_while(|_| poll().is_ready()).count();
+    // The rest of the first row group.
+    assert_eq!((batches, woken.0.load(SeqCst)), (3, false));
+    tokio::task::yield_now().await;
+    assert!(woken.0.load(SeqCst) && poll().is_ready());
 }
