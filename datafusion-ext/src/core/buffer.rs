@@ -81,12 +81,18 @@ impl Buffer {
         self.pieces.insert(staged.piece.range.start, staged);
     }
 
-    pub(super) fn record_arrival(&mut self, pieces: &[PieceId]) {
+    /// Returns the bytes that are held of `pieces`.
+    pub(super) fn record_arrival(&mut self, pieces: &[PieceId]) -> u64 {
+        let mut bytes = 0;
         for id in pieces {
-            if let Some(staged) = self.pieces.get_mut(&id.start) {
-                staged.has_arrived |= staged.piece.id == *id;
+            if let Some(staged) = self.pieces.get_mut(&id.start)
+                && staged.piece.id == *id
+            {
+                staged.has_arrived = true;
+                bytes += staged.piece.held;
             }
         }
+        bytes
     }
 
     /// The keys of the pieces that overlap `range`.

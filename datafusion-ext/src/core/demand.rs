@@ -60,7 +60,7 @@ impl Scheduler {
         // The first batch waits for these, so they are as small as requests get.
         let window = match self.window.is_untouched() {
             true => 0,
-            false => self.window_size(true, conditions),
+            false => self.window_size(true, conditions) / self.window.parts(),
         };
         // More than can be in flight at once would take more round trips than stock does.
         let count = conditions.requests.max(self.floor);

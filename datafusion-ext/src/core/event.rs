@@ -39,6 +39,8 @@ pub(crate) struct Plan {
     /// Empty if the footer is damaged: the file is then read as stock reads it.
     pub(crate) groups: Vec<(Group, Vec<Lane>)>,
     pub(crate) footer_bytes: u64,
+    /// What its row groups take in the file, with all their columns.
+    pub(crate) stored_bytes: u64,
     pub(crate) has_limit: bool,
     pub(crate) has_row_filter: bool,
     pub(crate) has_dynamic_filter: bool,

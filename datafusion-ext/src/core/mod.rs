@@ -45,11 +45,15 @@ pub(crate) struct Partition {
     pub(crate) siblings: usize,
     /// The files that planning gave to this one.
     pub(crate) files: usize,
+    /// Their bytes, or those of its ranges of them.
+    pub(crate) bytes: u64,
 }
 
 pub(crate) struct Scheduler {
     strategy: Arc<dyn Strategy>,
     outlook: Outlook,
+    /// [`Partition::bytes`].
+    assigned: u64,
     /// The file being decoded, then those claimed to come after it.
     files: VecDeque<File>,
     window: Window,
@@ -94,6 +98,7 @@ impl Scheduler {
     pub(crate) fn new(strategy: Arc<dyn Strategy>, partition: Partition) -> Self {
         Self {
             outlook: partition.outlook,
+            assigned: partition.bytes,
             files: VecDeque::new(),
             window: Window::new(partition.siblings),
             claims: Claims::new(partition),
@@ -152,7 +157,13 @@ impl Scheduler {
             Event::Served(bytes) => self.send_in_background(at, bytes, conditions),
             Event::Skipped(range) => window.record_abandoned(file.buffer.abandon(&range)),
             Event::Horizon(stage, horizon) => file.schedule.set_horizon(stage, horizon),
-            Event::Arrived(pieces) => file.buffer.record_arrival(&pieces),
+            Event::Arrived(pieces) => {
+                let bytes = file.buffer.record_arrival(&pieces);
+                if !self.is_active && bytes > 0 {
+                    window.record_early_arrival(bytes);
+                    self.refill(conditions);
+                }
+            }
             Event::Refused(pieces, refusal) => {
                 file.buffer.evict(|piece| pieces.contains(&piece.id));
                 file.schedule.rewind();

@@ -30,6 +30,7 @@ impl Scheduler {
 
     pub(super) fn previewed(&mut self, at: usize, plan: Plan, conditions: &Conditions) {
         self.give_head_start(&plan, conditions);
+        self.window.stand_in(plan.stored_bytes, self.assigned);
         if !self.is_active {
             // Its dynamic filters are still open.
             let is_expected = (self.outlook == Outlook::Probe && !plan.has_row_filter)
@@ -55,6 +56,7 @@ impl Scheduler {
     /// Replaces a preview's plan, and keeps the requests that both have in common.
     pub(super) fn planned(&mut self, at: usize, plan: Plan, conditions: &Conditions) {
         self.give_head_start(&plan, conditions);
+        self.window.stand_in(plan.stored_bytes, self.assigned);
         self.window.set_appetite(self.appetite(&plan));
         let file = &mut self.files[at];
         (file.schedule, file.is_planned) = (Schedule::new(plan.groups), true);

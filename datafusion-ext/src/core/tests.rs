@@ -58,6 +58,7 @@ fn plan(groups: usize) -> Plan {
     Plan {
         groups: (0..groups).map(group).collect(),
         footer_bytes: 0,
+        stored_bytes: 0,
         has_limit: false,
         has_row_filter: false,
         has_dynamic_filter: false,
@@ -69,6 +70,7 @@ fn scheduler(policy: Policy, outlook: Outlook) -> Scheduler {
         outlook,
         has_limit: false,
         siblings: 1,
+        bytes: 0,
         files: 100,
     };
     Scheduler::new(policy.strategy().unwrap(), partition)
@@ -233,4 +235,48 @@ fn files_are_opened_early_as_far_as_the_window_and_the_policy_allow() {
     assert_eq!(claims(Policy::Adaptive, Outlook::Unknown), 8);
     assert_eq!(claims(Policy::Adaptive, Outlook::Top), 1);
     assert_eq!(claims(Policy::Streaming, Outlook::Whole), 0);
+}
+
+#[test]
+fn a_partition_that_has_all_the_row_groups_reads_for_its_siblings() {
+    let conditions = conditions(1024 * MIB);
+    let first_window = |assigned| {
+        let partition = Partition {
+            outlook: Outlook::Whole,
+            has_limit: false,
+            siblings: 4,
+            files: 1,
+            bytes: assigned * MIB,
+        };
+        let mut scheduler = Scheduler::new(Policy::Adaptive.strategy().unwrap(), partition);
+        let plan = Plan {
+            stored_bytes: 200 * MIB,
+            ..plan(200)
+        };
+        scheduler.handle(FILE, Event::Opened(SIZE), &conditions);
+        scheduler.handle(FILE, Event::Planned(plan), &conditions);
+        let actions = demand(&mut scheduler, 0, &conditions);
+        (bytes_ahead(&actions) / MIB, calls(&actions).len() - 1)
+    };
+    assert_eq!([200, 50].map(first_window), [(12, 12), (48, 48)]);
+}
+
+#[test]
+fn a_probe_side_reads_on_as_its_first_window_arrives_if_the_link_is_quick() {
+    let windows = [1e9, 30e6].map(|link| {
+        let conditions = Conditions {
+            link,
+            ..conditions(1024 * MIB)
+        };
+        let mut scheduler = scheduler(Policy::Adaptive, Outlook::Probe);
+        scheduler.handle(FILE, Event::Claimed(SIZE), &conditions);
+        scheduler.handle(FILE, Event::Previewed(plan(200)), &conditions);
+        let mut actions = scheduler.handle(FILE, Event::PreviewEnded, &conditions);
+        [(); 3].map(|()| {
+            let (sent, ids) = (bytes_ahead(&actions), pieces(&actions).map(|p| p.id));
+            actions = scheduler.handle(FILE, Event::Arrived(ids.collect()), &conditions);
+            sent / MIB
+        })
+    });
+    assert_eq!(windows, [[24, 24, 0], [11, 0, 0]]);
 }

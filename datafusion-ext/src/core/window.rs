@@ -22,8 +22,9 @@ pub(super) enum Appetite {
 
 #[derive(Debug)]
 pub(super) struct Window {
+    siblings: u64,
+    /// Those of them that have something to read.
     partitions: u64,
-    first: u64,
     appetite: Appetite,
     consumed: u64,
     /// A window that has kept the decoder busy since then is large enough.
@@ -31,6 +32,8 @@ pub(super) struct Window {
     /// Counts as consumed only when the decoder comes back for more.
     last_demand: u64,
     abandoned: u64,
+    /// What has come in before the scan was first polled.
+    arrived: u64,
     /// What the pool last had room for, and what the scan had consumed by then.
     limit: Option<(u64, u64)>,
     /// By stage of the row filter.
@@ -57,16 +60,33 @@ impl Window {
     pub(super) fn new(partitions: usize) -> Self {
         Self {
             partitions: partitions.max(1) as u64,
-            first: (TUNING.first_window / partitions.max(1) as u64).max(MIB),
+            siblings: partitions.max(1) as u64,
             appetite: Appetite::Likely,
             consumed: 0,
             consumed_at_stall: 0,
             last_demand: 0,
             abandoned: 0,
+            arrived: 0,
             limit: None,
             usage: vec![],
             epoch: 0,
         }
+    }
+
+    /// DataFusion cuts files into equal ranges, and gives a row group to the one in which it
+    /// starts. If its row groups take many times the `assigned` bytes, as many siblings idle.
+    pub(super) fn stand_in(&mut self, stored: u64, assigned: u64) {
+        let parts = (stored as f64 / assigned.max(1) as f64).round() as u64;
+        self.partitions = (self.siblings / parts.max(1)).max(1);
+    }
+
+    /// For how many partitions this one reads. It sends as many requests as they would.
+    pub(super) fn parts(&self) -> u64 {
+        self.siblings / self.partitions
+    }
+
+    fn first(&self) -> u64 {
+        (TUNING.first_window / self.partitions).max(MIB)
     }
 
     pub(super) fn set_appetite(&mut self, appetite: Appetite) {
@@ -81,14 +101,17 @@ impl Window {
             &conditions.situation,
             self.consumed_at_stall.saturating_mul(TUNING.growth),
         );
-        let likely = (self.first).min(risk(situation.latency.max(TUNING.link_time)));
+        let at_stake = risk(situation.latency.max(TUNING.link_time));
         let size = match self.appetite {
-            Appetite::Certain => (self.first + earned).max(self.first * TUNING.growth),
+            Appetite::Certain => (self.first() + earned).max(self.first() * TUNING.growth),
             Appetite::Doubtful if !is_current_group => {
                 return self.affordable(conditions).saturating_sub(self.abandoned);
             }
-            Appetite::Expected => likely * 2,
-            _ => likely + earned,
+            // The link may idle until the scan is polled, and then be too slow for its decoder.
+            Appetite::Expected => (2 * self.first() + self.arrived)
+                .min(self.first() * TUNING.growth)
+                .min(2 * at_stake),
+            _ => self.first().min(at_stake) + earned,
         };
         match is_current_group {
             true => size.max(situation.least_streaming_window()),
@@ -105,7 +128,7 @@ impl Window {
     /// What can be lost for a round trip, and a small share of the scan's time.
     fn affordable(&self, conditions: &Conditions) -> u64 {
         let first = self
-            .first
+            .first()
             .min(self.risk(conditions.situation.latency, conditions));
         first + self.consumed / TUNING.used_per_wasted
     }
@@ -136,6 +159,10 @@ impl Window {
         if stalls {
             self.consumed_at_stall = self.consumed;
         }
+    }
+
+    pub(super) fn record_early_arrival(&mut self, bytes: u64) {
+        self.arrived += bytes;
     }
 
     /// `bytes` were requested, and then pruned.

@@ -20,7 +20,7 @@ use super::source::Source;
 use super::wait::Segments;
 use crate::core::{Event, FileId, Plan};
 use crate::decode::PageSource;
-use crate::layout::{Rules, join, lay_out};
+use crate::layout::{Rules, chunk_range, join, lay_out, length_of};
 use crate::metrics::{Bound, Metrics};
 use crate::policy::{Pattern, TUNING};
 use crate::store::Bottleneck;
@@ -83,11 +83,18 @@ impl Scan {
                 true => plan.metadata.metadata().memory_size() as u64,
                 false => 0,
             },
+            stored_bytes: stored_bytes(plan),
             has_limit: plan.limit.is_some(),
             has_row_filter: plan.row_filter().is_some(),
             has_dynamic_filter: plan.has_dynamic_filter,
         }
     }
+}
+
+fn stored_bytes(plan: &FilePlan) -> u64 {
+    let (metadata, groups) = (plan.metadata.metadata(), plan.row_groups.iter());
+    let chunks = groups.flat_map(|group| metadata.row_group(group.index).columns());
+    length_of(&Vec::from_iter(chunks.filter_map(chunk_range)))
 }
 
 impl OpenFile {

@@ -73,11 +73,15 @@ impl FetchPolicy for Engine {
             runtime,
         };
         let groups = &config.file_groups;
+        let own = groups
+            .get(context.partition)
+            .map_or(&[][..], |group| group.files());
         let partition = Partition {
             outlook,
             has_limit: config.limit.is_some(),
             siblings: groups.len(),
-            files: groups.get(context.partition).map_or(0, |group| group.len()),
+            files: own.len(),
+            bytes: own.iter().map(PartitionedFile::effective_size).sum(),
         };
         let scheduler = Scheduler::new(Arc::clone(&strategy), partition);
         let scan = Arc::new(Scan {
