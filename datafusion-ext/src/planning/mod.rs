@@ -12,6 +12,7 @@ mod scans;
 #[cfg(feature = "sql")]
 mod sql;
 mod statement;
+mod subqueries;
 mod table;
 
 use std::any::Any;

@@ -19,8 +19,9 @@ use super::hooks::Tables;
 use super::optimistic::Guess;
 use super::scans::{Known, Scans};
 use super::statement::Statement;
-use super::{active_state, outlook};
-use crate::policy::Outlook;
+use super::{active_state, outlook, subqueries};
+use crate::policy::{Outlook, Policy};
+use crate::settings::Settings;
 
 /// Wraps the session's own planner, if it has one.
 #[derive(Debug, Clone)]
@@ -51,15 +52,20 @@ impl ReadAheadPlanner {
         mut known: Known,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (scans, mut is_retry) = (Scans::of(query, state)?, false);
-        loop {
+        let physical = loop {
             let statement = Statement::new(state, Arc::clone(shared), scans.purpose, None);
             let state = statement.state();
             let resolved = scans.resolve(query, &statement, &state, &known).await?;
             match self.stock(&resolved, &state).await {
                 // Stock read the statistics when it listed. We read them now, of files that may be gone.
                 Err(_) if statement.is_stale() && !is_retry => (known, is_retry) = (vec![], true),
-                physical => return physical.inspect(|plan| outlook::mark(plan, Outlook::Unknown)),
+                physical => break physical?,
             }
+        };
+        outlook::mark(&physical, Outlook::Unknown);
+        match Settings::of(state.config()).policy {
+            Policy::Adaptive => subqueries::overlap(physical, query, &shared.memory),
+            _ => Ok(physical),
         }
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct Scans {
     pub(super) purpose: Use,
 }
 
-fn parquet_table(scan: &TableScan) -> Option<ListingTable> {
+pub(super) fn parquet_table(scan: &TableScan) -> Option<ListingTable> {
     let provider = source_as_provider(&scan.source).ok()?;
     let table = provider.downcast_ref::<ListingTable>()?;
     let format = table.options().format.downcast_ref::<ParquetFormat>()?;
