@@ -90,6 +90,9 @@ impl Figure {
     /// `None` if it has not been measured.
     fn text(&self, groups: &[Group]) -> Option<String> {
         let table = (self.table)(groups)?;
+        if self.commands.is_empty() {
+            return Some(format!("{table}\n"));
+        }
         let lines = self
             .commands
             .iter()

@@ -6,7 +6,7 @@ use crate::report::group::Group;
 
 pub(super) struct Figure {
     pub(super) name: &'static str,
-    /// Each follows `bench.sh`.
+    /// Each follows `bench.sh`. None if the figure shows the results of the one before it.
     pub(super) commands: &'static [&'static str],
     pub(super) table: fn(&[Group]) -> Option<Table>,
     /// The name of a chart in the report, and that of its image in the manual.
@@ -32,8 +32,25 @@ pub(super) const FIGURES: &[Figure] = &[
         charts: &[("peers shapes socket:fixed:50", "peers.svg")],
     },
     Figure {
+        name: "cpu",
+        commands: &[],
+        table: |groups| {
+            Some(tables::cpu_per_gigabyte(find(
+                groups,
+                "shapes",
+                "socket:fixed:50",
+            )?))
+        },
+        charts: &[],
+    },
+    Figure {
         name: "tls",
-        commands: &["peers shapes groups,giant,giant_bare,small,wide -s aws+tls -i 1"],
+        commands: &[
+            "peers shapes groups,giant,giant_bare,wide -s aws+tls -e adaptive,polars,clickhouse -i 5",
+            "peers shapes groups,giant,giant_bare,wide -s aws+tls -e duckdb -i 1",
+            "peers shapes small -s aws+tls -e adaptive,duckdb,clickhouse -i 3",
+            "peers shapes small -s aws+tls -e polars -i 1",
+        ],
         table: |groups| Some(tables::race(find(groups, "shapes", "socket:aws+tls")?)),
         charts: &[],
     },
@@ -45,7 +62,7 @@ pub(super) const FIGURES: &[Figure] = &[
     },
     Figure {
         name: "tpch_peers",
-        commands: &["peers tpch -e adaptive,polars -i 1"],
+        commands: &["peers tpch -e adaptive,polars -i 3"],
         table: |groups| Some(tables::totals(find(groups, "tpch", "socket:fixed:50")?)),
         charts: &[],
     },

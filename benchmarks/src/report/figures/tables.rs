@@ -81,14 +81,45 @@ pub(super) fn race(group: &Group) -> Table {
     table
 }
 
+/// What each engine's process spends on a GB that it reads.
+pub(super) fn cpu_per_gigabyte(group: &Group) -> Table {
+    let column: Column = ("", |result| {
+        let gigabytes = result.figures.traffic?.bytes as f64 / 1e9;
+        Some(format!("{:.2}", result.figures.cpu_ms / 1e3 / gigabytes))
+    });
+    let titles = Vec::from_iter(group.engines().map(|engine| title(group, engine)));
+    let titles = Vec::from_iter(titles.iter().map(String::as_str));
+    let mut table = Table::new(&["CPU seconds a GB"], &titles);
+    for query in group.queries() {
+        let cost = |engine| or_dash(cell(group, engine, query, &column), |cell| cell);
+        table.push(
+            [format!("`{query}`")]
+                .into_iter()
+                .chain(group.engines().map(cost)),
+        );
+    }
+    table
+}
+
 /// Each engine's sums over all queries.
 pub(super) fn totals(group: &Group) -> Table {
-    let mut table = Table::new(&["Engine"], &["Seconds", "Requests", "MB read"]);
+    let titles = [
+        "Seconds",
+        "Less `CREATE`",
+        "CPU seconds",
+        "Requests",
+        "MB read",
+    ];
+    let mut table = Table::new(&["Engine"], &titles);
     for engine in group.engines() {
-        let traffic = total_traffic(group, engine);
+        let (ms, traffic) = (total_ms(group, engine), total_traffic(group, engine));
+        let figures = || results(group, engine).map(|result| &result.figures);
+        let opening: f64 = figures().filter_map(|figures| figures.open_ms).sum();
         table.push([
             title(group, engine),
-            or_dash(total_ms(group, engine), seconds),
+            or_dash(ms, seconds),
+            or_dash(ms, |ms| seconds(ms - opening)),
+            seconds(figures().map(|figures| figures.cpu_ms).sum()),
             or_dash(traffic, requests),
             or_dash(traffic, |traffic| megabytes(traffic.bytes)),
         ]);
