@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::physical_plan::FileSource;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::joins::HashJoinExec;
@@ -12,6 +11,7 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+use super::scans::parquet_scan;
 use crate::metrics::{Custom, Merge};
 use crate::policy::Outlook;
 
@@ -51,8 +51,7 @@ pub(super) fn mark(plan: &Arc<dyn ExecutionPlan>, above: Outlook) {
     }
 
     if outlook != Outlook::Unknown
-        && let Some(scan) = plan.downcast_ref::<DataSourceExec>()
-        && let Some((_, source)) = scan.downcast_to_file_source::<ParquetSource>()
+        && let Some((_, source)) = parquet_scan(plan)
     {
         Custom::register(source.metrics(), "readahead_outlook", outlook);
     }

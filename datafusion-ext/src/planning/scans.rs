@@ -7,9 +7,12 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{Result, TableReference};
 use datafusion::datasource::listing::{ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion_datasource_parquet::file_format::ParquetFormat;
 use futures::future::try_join_all;
 
@@ -39,6 +42,13 @@ pub(super) fn parquet_table(scan: &TableScan) -> Option<ListingTable> {
     let table = provider.downcast_ref::<ListingTable>()?;
     let format = table.options().format.downcast_ref::<ParquetFormat>()?;
     (!is_encrypted(format) && !table.table_paths().is_empty()).then(|| table.clone())
+}
+
+pub(super) fn parquet_scan(
+    node: &Arc<dyn ExecutionPlan>,
+) -> Option<(&FileScanConfig, &ParquetSource)> {
+    node.downcast_ref::<DataSourceExec>()?
+        .downcast_to_file_source()
 }
 
 impl Scans {

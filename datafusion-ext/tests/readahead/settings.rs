@@ -133,10 +133,9 @@ async fn the_manual_lists_every_setting_with_its_default_and_every_metric() {
         );
     }
 
-    let plan = rig
-        .run(&format!("EXPLAIN ANALYZE {AGGREGATE}"))
-        .await
-        .rows
-        .text();
+    let sql = "EXPLAIN ANALYZE
+               WITH totals AS (SELECT id % 7, sum(key) AS total FROM t GROUP BY 1)
+               SELECT * FROM totals WHERE total = (SELECT max(total) FROM totals)";
+    let plan = rig.run(sql).await.rows.text();
     assert_eq!(names(&page, "readahead_"), names(&plan, "readahead_"));
 }

@@ -126,6 +126,26 @@ async fn an_aggregate_that_the_subquery_cuts_short_is_computed_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_largest_groups_are_not_taken_for_the_smallest() {
+    let groups = "SELECT id % 100 AS k FROM t GROUP BY id % 100 ORDER BY k";
+    let sql = format!(
+        "SELECT k FROM ({groups} DESC LIMIT 3) WHERE k > (SELECT max(k) FROM ({groups} LIMIT 3))"
+    );
+    let [_, ours] = race(&sql, Rig::new).await;
+    assert_eq!((ours.rows.0.len(), ours.metrics.reused_rows), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_below_a_join_counts_only_the_rows_that_the_join_leaves() {
+    let sql = "WITH totals AS (SELECT id, sum(key) AS total FROM t GROUP BY id)
+               SELECT x.*, (SELECT max(total) FROM totals)
+               FROM (SELECT id + 200 AS id FROM other) o
+               JOIN (SELECT * FROM totals WHERE total >= 0 LIMIT 50) x ON o.id = x.id";
+    let [_, ours] = race(sql, Rig::new).await;
+    assert_eq!(ours.metrics.reused_rows, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn rows_that_a_join_would_prune_are_reused_only_if_they_cannot_fail() {
     let sql = |condition| {
         format!(

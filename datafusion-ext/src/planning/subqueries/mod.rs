@@ -13,8 +13,6 @@ use std::sync::{Arc, Once};
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
@@ -26,6 +24,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::StreamExt;
 use parking_lot::Mutex;
 
+use super::scans::parquet_scan;
 use crate::memory::Memory;
 use early::EarlyScan;
 use overlay::{Execute, overlay};
@@ -60,11 +59,6 @@ pub(super) fn overlap(plan: Node, query: &LogicalPlan, memory: &Arc<Memory>) -> 
         Ok(Transformed::new(node, true, TreeNodeRecursion::Jump))
     });
     Ok(overlapped?.data)
-}
-
-fn parquet_scan(node: &Node) -> Option<(&FileScanConfig, &ParquetSource)> {
-    node.downcast_ref::<DataSourceExec>()?
-        .downcast_to_file_source()
 }
 
 /// The aggregates in `plan` that give final values.
@@ -111,19 +105,12 @@ impl Rewrite {
         let children = children.map(|child| self.subquery(child, memory));
         let rebuilt =
             replace_children_if_necessary(Arc::clone(node), children.collect::<Result<_>>()?)?;
-        Ok(
-            match self
-                .paired
-                .iter()
-                .find(|(other, _)| Arc::ptr_eq(other, node))
-            {
-                Some((_, recording)) => {
-                    let record = Record(Arc::clone(recording), Arc::clone(memory));
-                    overlay(rebuilt, Arc::new(record))
-                }
-                None => rebuilt,
-            },
-        )
+        let mut pairs = self.paired.iter();
+        let Some((_, recording)) = pairs.find(|(other, _)| Arc::ptr_eq(other, node)) else {
+            return Ok(rebuilt);
+        };
+        let record = Record(Arc::clone(recording), Arc::clone(memory));
+        Ok(overlay(rebuilt, Arc::new(record)))
     }
 }
 

@@ -19,8 +19,8 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
-use super::{Node, parquet_scan};
-use crate::planning::scans::parquet_table;
+use super::Node;
+use crate::planning::scans::{parquet_scan, parquet_table};
 
 type Expression = Arc<dyn PhysicalExpr>;
 
@@ -61,17 +61,10 @@ pub(super) fn are_twins(original: &Node, twin: &Node, may_give_more: bool) -> bo
         return read_the_same_files(original.0, twin.0)
             && decode_the_same(original.1, twin.1, may_give_more);
     }
-    let is_known = |node: &Node| {
-        node.is::<AggregateExec>()
-            || node.is::<CoalescePartitionsExec>()
-            || node.is::<FilterExec>()
-            || node.is::<ProjectionExec>()
-            || node.is::<RepartitionExec>()
-    };
     // Its line of `EXPLAIN` has a node's options, but its expressions only by name.
     let options = |node: &Node| displayable(node.as_ref()).one_line().to_string();
-    is_known(original)
-        && is_known(twin)
+    is_comparable(original)
+        && is_comparable(twin)
         && original.schema() == twin.schema()
         && expressions(original) == expressions(twin)
         && options(original) == options(twin)
@@ -79,7 +72,22 @@ pub(super) fn are_twins(original: &Node, twin: &Node, may_give_more: bool) -> bo
         && are_twins(original.children()[0], twin.children()[0], may_give_more)
 }
 
-/// Whether no value can make `node` fail, so that it may get rows which a join drops later.
+/// Which rows a limit leaves depends on more than we compare.
+fn is_comparable(node: &Node) -> bool {
+    let is_known = match node.downcast_ref::<AggregateExec>() {
+        Some(aggregate) => aggregate.limit_options().is_none(),
+        None => {
+            node.is::<CoalescePartitionsExec>()
+                || node.is::<FilterExec>()
+                || node.is::<ProjectionExec>()
+                || node.is::<RepartitionExec>()
+        }
+    };
+    is_known && node.fetch().is_none()
+}
+
+/// Whether `node` may get rows which a join drops later: no value can make it fail,
+/// and it doesn't count them.
 pub(super) fn only_compares(node: &Node) -> bool {
     fn is_safe(expression: &Expression) -> bool {
         use datafusion::logical_expr::Operator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
@@ -94,7 +102,7 @@ pub(super) fn only_compares(node: &Node) -> bool {
             || expression.downcast_ref().is_some_and(compares))
             && expression.children().into_iter().all(is_safe)
     }
-    !node.is::<AggregateExec>() && expressions(node).iter().all(is_safe)
+    !node.is::<AggregateExec>() && node.fetch().is_none() && expressions(node).iter().all(is_safe)
 }
 
 fn is_dynamic(expression: &Expression) -> bool {
@@ -133,11 +141,11 @@ fn read_the_same_files(a: &FileScanConfig, b: &FileScanConfig) -> bool {
             && a.extensions.is_empty()
             && b.extensions.is_empty()
     };
-    let is_plain =
+    let is_unaltered =
         |config: &FileScanConfig| config.limit.is_none() && config.expr_adapter_factory.is_none();
     let mut groups = a.file_groups.iter().zip(&b.file_groups);
-    is_plain(a)
-        && is_plain(b)
+    is_unaltered(a)
+        && is_unaltered(b)
         && a.object_store_url == b.object_store_url
         && (a.preserve_order, &a.output_ordering) == (b.preserve_order, &b.output_ordering)
         && a.file_groups.len() == b.file_groups.len()
