@@ -97,7 +97,7 @@ enum Command {
     Compare { baseline: PathBuf, other: PathBuf },
     /// Writes report.md and SVG charts into the folder of RESULTS_NAME
     Report,
-    /// Measures and writes the tables and charts of docs/benchmarks.md, in about ten minutes
+    /// Measures and writes the tables and charts of docs/benchmarks.md
     Figures(FigureOptions),
     /// Answers the requests of `run` on standard input
     #[command(hide = true)]

@@ -17,7 +17,7 @@ pub(crate) use synthetic::demo;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub(crate) enum Suite {
-    /// The prior art's synthetic tables, each row at its own latency
+    /// The scans of apache/datafusion#24086, each at its own latency
     Seed,
     /// File layouts and selective queries, cold
     Shapes,

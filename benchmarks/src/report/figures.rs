@@ -24,7 +24,7 @@ const END_MARK: &str = "<!-- end -->";
 pub(crate) struct FigureOptions {
     /// Figures to measure again, beside the results that are there [default: all, afresh]
     #[arg(value_delimiter = ',',
-          value_parser = PossibleValuesParser::new(FIGURES.iter().map(|figure| figure.name)))]
+          value_parser = PossibleValuesParser::new(measured_figures()))]
     names: Vec<String>,
     /// Measures nothing, and uses the results that are there
     #[arg(long, conflicts_with = "names")]
@@ -33,6 +33,11 @@ pub(crate) struct FigureOptions {
     #[arg(long, value_name = "DOCS", num_args = 0..=1, require_equals = true,
           default_missing_value = DOCS)]
     publish: Option<String>,
+}
+
+fn measured_figures() -> impl Iterator<Item = &'static str> {
+    let measured = FIGURES.iter().filter(|figure| !figure.commands.is_empty());
+    measured.map(|figure| figure.name)
 }
 
 impl FigureOptions {

@@ -1,7 +1,8 @@
 //! Decides how many bytes one partition may hold ahead, and of which columns.
 //!
 //! Read-ahead earns its bytes: the window starts small and grows with what the
-//! decoder consumes, for as long as that has to wait.
+//! decoder consumes, for as long as that has to wait. Before the scan is first polled,
+//! it grows with what has arrived, up to a few first windows.
 
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub(super) enum Appetite {
 
 #[derive(Debug)]
 pub(super) struct Window {
+    /// The partitions of the scan.
     siblings: u64,
     /// Those of them that have something to read.
     partitions: u64,

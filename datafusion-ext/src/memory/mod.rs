@@ -17,7 +17,7 @@ use crate::policy::TUNING;
 pub(crate) use grant::{Grant, automatic_limit};
 use guard::GuardedPool;
 
-/// A scan that can give back everything it has read ahead.
+/// What can give back all it holds: a scan, or the kept rows of an aggregate.
 pub(crate) trait Evict: Send + Sync {
     /// Returns whether it held anything.
     fn evict(&self) -> bool;

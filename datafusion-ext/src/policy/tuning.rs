@@ -1,4 +1,4 @@
-//! Every number that the engine's rules depend on, each with its reason.
+//! The main numbers that the engine's rules depend on, each with its reason.
 
 use std::time::Duration;
 
@@ -71,6 +71,8 @@ pub(crate) struct Tuning {
     pub(crate) drain_time: Duration,
     /// The requests that a store gets at once before it has shown that it serves more.
     pub(crate) first_requests: usize,
+    /// Their number grows to no more than this, unless stock would send more.
+    pub(crate) most_requests: usize,
     /// `object_store`'s first wait after a 503. Shorter times are reckoned as parts of it.
     pub(crate) back_off: Duration,
     /// With fewer timely answers than this for each late one, the store throttles.
@@ -139,6 +141,7 @@ pub(crate) const TUNING: Tuning = Tuning {
     rate_memory: Duration::from_secs(5),
     drain_time: Duration::from_secs(2),
     first_requests: 128,
+    most_requests: 1024,
     back_off: Duration::from_millis(100),
     timely_per_late: 7,
     waits_remembered: 3,

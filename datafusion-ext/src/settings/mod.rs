@@ -131,7 +131,7 @@ impl ExtensionOptions for Settings {
             entry(
                 "max_request_size",
                 BYTES.display(self.max_request_size),
-                "Largest GET that adaptive and streaming send",
+                "Largest GET that adaptive and streaming read ahead",
             ),
             entry(
                 "min_latency",

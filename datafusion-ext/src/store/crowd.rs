@@ -4,6 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::policy::TUNING;
 
+/// A probe that fails costs a wait. So many pass before the next, that it costs little.
+const WAITS_PER_PROBE: u32 = 20;
+
 #[derive(Debug)]
 pub(super) struct Crowd {
     limit: usize,
@@ -49,8 +52,7 @@ impl Crowd {
         if self.cuts == 0 || self.probes > 0 {
             self.cuts += 1;
         }
-        self.quiet_until =
-            Some(now + wait * (TUNING.used_per_wasted << self.cuts.min(4)) as u32 / 4);
+        self.quiet_until = Some(now + wait * (WAITS_PER_PROBE << self.cuts.min(4)) / 4);
         self.limit = self.limit.min(served.max(1));
         (self.probes, self.growth, self.round) = (0, 2, None);
     }
@@ -70,7 +72,7 @@ impl Crowd {
         }
         if self.cuts == 0 {
             let tried = *crowd * self.growth;
-            self.limit = self.limit.max(tried.min(TUNING.max_pieces));
+            self.limit = self.limit.max(tried.min(TUNING.most_requests));
         } else if let parts @ 2.. = TUNING.first_probe_parts >> self.probes {
             self.limit += self.limit.div_ceil(parts);
             self.probes += 1;

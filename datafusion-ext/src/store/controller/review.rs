@@ -36,7 +36,7 @@ impl Lateness {
     }
 
     pub(super) fn record_timely(&mut self, sent: Instant, now: Instant) {
-        if self.served.len() >= TUNING.max_pieces {
+        if self.served.len() >= TUNING.most_requests {
             self.served.pop_front();
         }
         self.served.push_back(sent..now);
