@@ -51,9 +51,10 @@ pub(super) fn overlap(plan: Node, query: &LogicalPlan, memory: &Arc<Memory>) -> 
         }
         let node = replace_children_if_necessary(node, children)?;
         let partitions = node.output_partitioning().partition_count();
+        let parts = Arc::new(rewrite.parts);
         let start = Start {
             once: Once::new(),
-            shares: Mutex::new(vec![Arc::new(rewrite.parts); partitions]),
+            shares: Mutex::new(vec![parts; partitions]),
         };
         let node = overlay(node, Arc::new(start));
         Ok(Transformed::new(node, true, TreeNodeRecursion::Jump))
