@@ -1,0 +1,1 @@
+//! Delta Lake and Apache Iceberg tables.
