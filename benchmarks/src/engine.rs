@@ -118,6 +118,9 @@ impl Worker {
                 .settings
                 .push(("readahead.policy".to_owned(), policy.to_string()));
         }
+        if engine == Engine::OFF {
+            (setup.settings).push(("readahead.tables".to_owned(), "stock".to_owned()));
+        }
         let mut worker = Self {
             child,
             replies,

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use datafusion_readahead::{Policy, ReadAhead};
+use datafusion_readahead::{Policy, ReadAhead, Tables};
 
 use super::*;
 use crate::run::Run;
@@ -18,7 +18,13 @@ fn point(arguments: &str) -> Point {
 
 fn off_at(point: Point) -> Run {
     let files = Files::for_points(&[point]).unwrap();
-    Run::of(&point, ReadAhead::new().with_policy(Policy::Off), &files)
+    Run::of(
+        &point,
+        ReadAhead::new()
+            .with_policy(Policy::Off)
+            .with_tables(Tables::Stock),
+        &files,
+    )
 }
 
 fn assert_no_miss(points: &[Point]) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, thread};
 
 use anyhow::Result;
-use datafusion_readahead::{Policy, ReadAhead};
+use datafusion_readahead::{Policy, ReadAhead, Tables};
 use indicatif::ProgressBar;
 use readahead_sim::Request;
 
@@ -45,7 +45,13 @@ pub(crate) struct Trial {
 
 impl Trial {
     pub(crate) fn of(point: Point, files: &Files) -> Self {
-        let mut off = Run::of(&point, ReadAhead::new().with_policy(Policy::Off), files);
+        let mut off = Run::of(
+            &point,
+            ReadAhead::new()
+                .with_policy(Policy::Off)
+                .with_tables(Tables::Stock),
+            files,
+        );
         let mut default = Run::of(&point, ReadAhead::new(), files);
         let rows_agree = match point.workload.returns_any_rows() {
             true => default.rows.len() == off.rows.len(),

@@ -12,7 +12,7 @@ impl ReadAhead {
     /// go to the workers with each query.
     pub fn on_coordinator(mut self, builder: SessionStateBuilder) -> SessionStateBuilder {
         // Its plans can't be sent to a worker.
-        self.engine.shared.is_optimistic = false;
+        self.tables.is_optimistic = false;
         let settings = self.settings;
         let builder = builder.with_distributed_option_extension(settings);
         builder.with_read_ahead(self)

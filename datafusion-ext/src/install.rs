@@ -14,7 +14,8 @@ use tokio::runtime::Handle;
 use crate::engine::Engine;
 use crate::memory::Memory;
 use crate::settings::Settings;
-use crate::{Policy, Progress, Strategy, planning};
+use crate::tables::TableLayer;
+use crate::{Policy, Progress, Strategy, TableFormat, Tables, session};
 
 /// Read-ahead for a session: its first settings, and the state of its scans.
 ///
@@ -32,6 +33,7 @@ use crate::{Policy, Progress, Strategy, planning};
 pub struct ReadAhead {
     pub(crate) settings: Settings,
     pub(crate) engine: Engine,
+    pub(crate) tables: TableLayer,
 }
 
 impl ReadAhead {
@@ -43,6 +45,18 @@ impl ReadAhead {
     /// Sets `readahead.policy`.
     pub fn with_policy(mut self, policy: Policy) -> Self {
         self.settings.policy = policy;
+        self
+    }
+
+    /// Sets `readahead.tables`.
+    pub fn with_tables(mut self, tables: Tables) -> Self {
+        self.settings.tables = tables;
+        self
+    }
+
+    /// Adds a kind of table, for `STORED AS` and for URLs.
+    pub fn with_table_format(mut self, format: impl TableFormat + 'static) -> Self {
+        self.tables.formats.push(Arc::new(format));
         self
     }
 
@@ -90,24 +104,24 @@ impl ReadAhead {
 
     /// Runs requests on `runtime`, so that busy decoding can't time them out.
     pub fn with_io_runtime(mut self, runtime: Handle) -> Self {
-        self.engine.shared.io_runtime = Some(runtime);
+        self.engine.io_runtime = Some(runtime);
         self
     }
 
-    /// Saves a round trip in each query on a single-file table: the
-    /// query starts while the store is asked whether the file has changed. It
-    /// returns nothing until then, and starts again if so.
+    /// Saves each query the wait for its tables' listings: it starts on the
+    /// files as they last were, while the store is asked again. It returns
+    /// nothing until then, and starts again if they have changed.
     ///
     /// Such a plan has one partition, and a node of ours at its root. Leave this
     /// off if you serialize, distribute or rewrite physical plans.
     pub fn with_optimistic_planning(mut self) -> Self {
-        self.engine.shared.is_optimistic = true;
+        self.tables.is_optimistic = true;
         self
     }
 
     /// What its sessions have listed, opened and read so far.
     pub fn progress(&self) -> Progress {
-        let totals = &self.engine.shared.stores.totals;
+        let totals = &self.engine.stores.totals;
         Progress {
             files_listed: totals.files_listed.load(Relaxed),
             files_opened: totals.files_opened.load(Relaxed),
@@ -119,7 +133,7 @@ impl ReadAhead {
 /// Adds [`with_read_ahead`](Self::with_read_ahead) to [`SessionStateBuilder`].
 pub trait ReadAheadExt {
     /// Installs read-ahead. Call it last: it extends the builder's config and
-    /// wraps its memory pool, query planner and Parquet table factory.
+    /// wraps its memory pool, query planner and table factories.
     fn with_read_ahead(self, read_ahead: ReadAhead) -> Self;
 }
 
@@ -128,14 +142,15 @@ impl ReadAheadExt for SessionStateBuilder {
         let ReadAhead {
             settings,
             mut engine,
+            tables,
         } = read_ahead;
         if let Some(runtime) = self.runtime_env() {
             match Memory::guarding(&runtime.memory_pool) {
-                Some(memory) => engine.shared.memory = memory,
-                None => *runtime = engine.shared.memory.guard(runtime),
+                Some(memory) => engine.memory = memory,
+                None => *runtime = engine.memory.guard(runtime),
             }
         }
-        planning::install(&mut self, engine.shared.clone());
+        session::install(&mut self, tables);
         let engine = Arc::new(engine);
         let config = self.config().get_or_insert_with(SessionConfig::new);
         config.options_mut().extensions.insert(settings);
@@ -156,8 +171,11 @@ pub fn guard_memory_pool(ctx: &SessionContext) {
     let Some(engine) = state.config().get_extension::<Engine>() else {
         return;
     };
-    let guarded = engine.shared.memory.guard(state.runtime_env());
+    let guarded = engine.memory.guard(state.runtime_env());
     if !Arc::ptr_eq(&guarded, state.runtime_env()) {
-        *state = planning::with_runtime(&state, guarded);
+        *state = SessionStateBuilder::new_from_existing(state.clone())
+            .with_session_id(state.session_id().to_owned())
+            .with_runtime_env(guarded)
+            .build();
     }
 }

@@ -22,22 +22,27 @@ mod decode;
 mod distributed;
 mod driver;
 mod engine;
+mod footers;
 mod install;
 mod layout;
 mod memory;
 mod metrics;
-mod planning;
+mod outlook;
 mod policy;
 mod progress;
+mod session;
 mod settings;
 mod store;
+mod tables;
 
 pub use install::{ReadAhead, ReadAheadExt, guard_memory_pool};
 pub use metrics::{Bound, ScanMetrics};
-#[cfg(feature = "sql")]
-pub use planning::statement_to_plan;
 pub use policy::{Pattern, Policy, Situation, Strategy};
 pub use progress::Progress;
+#[cfg(feature = "sql")]
+pub use session::{Sql, statement_to_plan};
+pub use settings::Tables;
+pub use tables::{FileCounts, Location, Snapshot, Statement, TableFormat};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedding.md")]

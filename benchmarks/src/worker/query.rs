@@ -11,7 +11,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
-use datafusion_readahead::ScanMetrics;
+use datafusion_readahead::{ReadAhead, ScanMetrics};
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::{sleep, timeout};
 
@@ -32,7 +32,7 @@ impl Session {
             store.reset();
         }
         let stopwatch = Stopwatch::start();
-        let frame = self.ctx.sql(&self.with_urls(&query.sql)).await?;
+        let frame = ReadAhead::sql(&self.ctx, &self.with_urls(&query.sql)).await?;
         let (cut_at_start, cut_at_end) = match frame.logical_plan() {
             LogicalPlan::Limit(limit) => (limit.skip.is_some(), limit.fetch.is_some()),
             _ => (false, false),

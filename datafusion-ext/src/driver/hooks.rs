@@ -28,7 +28,7 @@ use crate::decode::{PageSource, StreamedFile};
 use crate::engine::Engine;
 use crate::memory::Account;
 use crate::metrics::Metrics;
-use crate::planning::{Caches, outlook_of};
+use crate::outlook::outlook_of;
 use crate::settings::Settings;
 
 impl FetchPolicy for Engine {
@@ -48,26 +48,26 @@ impl FetchPolicy for Engine {
             context.partition,
             settings.policy,
         ));
-        let Some(runtime) = self.shared.runtime() else {
+        let Some(runtime) = self.runtime() else {
             metrics
                 .fallback
                 .add("the plan was executed outside a tokio runtime");
             return Ok(None);
         };
         let account = Account::open(
-            &self.shared.memory,
+            &self.memory,
             task.memory_pool(),
             context.partition,
             Arc::clone(&metrics),
         );
         let url = &config.object_store_url;
-        let store = self.shared.stores.get(url, settings.max_requests);
+        let store = self.stores.get(url, settings.max_requests);
         let io = Io {
             files: Arc::new(files),
             url: url.clone(),
             client: store.client(),
             query: self.queries.get(task),
-            caches: Caches::new(&task.runtime_env().cache_manager, url),
+            caches: Arc::clone(&task.runtime_env().cache_manager),
             store,
             metrics,
             runtime,

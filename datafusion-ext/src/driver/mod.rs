@@ -11,6 +11,7 @@ mod preview;
 mod readers;
 mod request;
 mod source;
+mod stock_caches;
 mod wait;
 
 use std::collections::{HashMap, VecDeque};

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::cache::cache_manager::CacheManager;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::errors::{ParquetError, Result};
@@ -19,9 +20,9 @@ use tokio::time::Instant;
 
 use super::error::FetchError;
 use super::readers::Readers;
+use crate::footers::{FooterSlot, Requester};
 use crate::layout::{gets_at_once, gets_of, length_of};
 use crate::metrics::Metrics;
-use crate::planning::{Caches, FooterSlot, Requester};
 use crate::store::{
     Ask, Attention, Class, Client, Progress, Query, Stamp, Store, Versions, Witness, is_stale,
     store_error,
@@ -35,7 +36,7 @@ pub(super) struct Io {
     pub(super) client: Client,
     pub(super) query: Arc<Query>,
     pub(super) metrics: Arc<Metrics>,
-    pub(super) caches: Caches,
+    pub(super) caches: Arc<CacheManager>,
     pub(super) runtime: Handle,
 }
 
@@ -138,7 +139,7 @@ impl Source {
             // Whatever the cause says, a file that has shrunk fails too.
             if !ask.is_speculative || is_stale(&cause) {
                 self.slot.forget();
-                self.io.caches.forget(self.path());
+                super::stock_caches::forget(&self.io.caches, self.path());
             }
             FetchError::new(self.path(), ranges, cause)
         })

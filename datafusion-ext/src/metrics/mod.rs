@@ -28,7 +28,6 @@ const STREAMED: &str = "readahead_streamed_row_groups";
 const LATENCY: &str = "readahead_latency";
 const BANDWIDTH: &str = "readahead_bandwidth";
 const BOUND: &str = "readahead_bound";
-const REUSED_ROWS: &str = "readahead_reused_rows";
 
 /// What read-ahead did in all Parquet scans of a plan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -60,8 +59,6 @@ pub struct ScanMetrics {
     pub bandwidth: u64,
     /// What the scans spent most of their time on; `None` if none read anything.
     pub bound: Option<Bound>,
-    /// Rows of aggregates that were taken from a scalar subquery, and not computed again.
-    pub reused_rows: usize,
 }
 
 impl ScanMetrics {
@@ -92,7 +89,6 @@ impl ScanMetrics {
                 POOL_REFUSALS => self.pool_refusals += value.as_usize(),
                 HEDGES => self.hedges += value.as_usize(),
                 STREAMED => self.streamed_row_groups += value.as_usize(),
-                REUSED_ROWS => self.reused_rows += value.as_usize(),
                 LATENCY => {
                     self.latency = self
                         .latency
@@ -111,12 +107,6 @@ impl ScanMetrics {
             self.add_plan(child.as_ref(), bounds);
         }
     }
-}
-
-/// The one metric that is not a scan's, but an aggregate's.
-pub(crate) fn reused_rows(set: &ExecutionPlanMetricsSet, partition: usize) -> Count {
-    let metric = MetricBuilder::new(set).with_type(MetricType::Summary);
-    metric.counter(REUSED_ROWS, partition)
 }
 
 /// The metrics of one partition of a scan.

@@ -105,8 +105,14 @@ pub(crate) struct Tuning {
     pub(crate) files_per_scout: usize,
     /// The most listings of one table at once. Each costs as much as 12.5 GETs.
     pub(crate) parallel_listings: usize,
-    /// A query that is planned within this time of opening its URLs is the same statement.
-    pub(crate) statement_gap: Duration,
+    /// A store that starts a listing at an offset answers within this many times a first page's wait.
+    pub(crate) offset_patience: u32,
+    /// The bytes of the listings that later statements may start from: some 200,000 files.
+    pub(crate) recent_listings: usize,
+    /// The logs of this many tables that were read by URL are kept, to read only what is new.
+    pub(crate) recent_logs: usize,
+    /// The footers that planning asks for at once. The controller admits fewer.
+    pub(crate) footer_tasks: usize,
     /// A query is started before its files are confirmed from this many times `min_latency`.
     pub(crate) slow_store: u32,
 }
@@ -157,6 +163,9 @@ pub(crate) const TUNING: Tuning = Tuning {
     small_file: 128 * KIB,
     files_per_scout: 6,
     parallel_listings: 64,
-    statement_gap: Duration::from_secs(1),
+    offset_patience: 4,
+    recent_listings: 48 << 20,
+    recent_logs: 16,
+    footer_tasks: 1024,
     slow_store: 10,
 };

@@ -1,6 +1,7 @@
 //! The `readahead.*` settings.
 
 mod quantity;
+mod tables;
 
 use std::any::Any;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use datafusion::prelude::SessionConfig;
 
 use crate::policy::{MIB, Policy};
 use quantity::{BYTES, COUNT, MICROSECONDS};
+pub use tables::Tables;
 
 const AUTO: &str = "auto";
 const ALL: &str = "all";
@@ -19,6 +21,7 @@ const MAX_MEMORY: u64 = 1 << 40;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub(crate) policy: Policy,
+    pub(crate) tables: Tables,
     pub(crate) budget: u64,
     /// `None` for `auto`, as in the next.
     pub(crate) max_memory: Option<u64>,
@@ -33,6 +36,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             policy: Policy::default(),
+            tables: Tables::default(),
             budget: 128 * MIB,
             max_memory: None,
             max_requests: None,
@@ -71,6 +75,7 @@ impl ExtensionOptions for Settings {
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
         match key.to_ascii_lowercase().as_str() {
             "policy" => self.policy = value.parse()?,
+            "tables" => self.tables = value.parse()?,
             "budget" => self.budget = BYTES.parse(key, value, 0..=MAX_MEMORY)?,
             "max_memory" => self.max_memory = BYTES.parse_or(AUTO, key, value, 0..=MAX_MEMORY)?,
             "max_requests" => {
@@ -110,6 +115,11 @@ impl ExtensionOptions for Settings {
                 "policy",
                 self.policy.to_string(),
                 "When Parquet scans fetch: off, batched, pipelined, streaming, adaptive or custom",
+            ),
+            entry(
+                "tables",
+                self.tables.to_string(),
+                "How tables are opened: lake, or stock for DataFusion's own code",
             ),
             entry(
                 "budget",

@@ -1,8 +1,10 @@
 //! What is known about each object store, and shared by all that use it.
 
+mod access;
 mod controller;
 mod crowd;
 mod descriptors;
+mod identity;
 mod link;
 mod queries;
 mod send;
@@ -21,8 +23,10 @@ use tokio::time::Instant;
 
 use crate::layout::STOCK_GETS;
 use crate::policy::TUNING;
+pub(crate) use access::{Access, Environment, ObjectKey, joined};
 pub(crate) use controller::{Ask, Bottleneck, Class};
 use controller::{Controller, Limits, Signal, Ticket};
+pub(crate) use identity::{Identities, StoreId};
 pub(crate) use link::Estimate;
 pub(crate) use queries::{Queries, Query};
 pub(crate) use send::{Attention, Progress, store_error};

@@ -24,7 +24,6 @@ mod scale;
 mod settings;
 mod simulation;
 mod strategies;
-mod subqueries;
 mod support;
 mod thrift;
 mod versions;

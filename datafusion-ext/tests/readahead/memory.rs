@@ -150,7 +150,7 @@ async fn without_disk(pool: Arc<dyn MemoryPool>, policy: Policy, file: &Bytes) -
             DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
         )
         .with_memory_pool(pool);
-    let read_ahead = ReadAhead::new().with_policy(policy);
+    let read_ahead = read_ahead(policy);
     Rig::build(
         Some(read_ahead),
         Arc::new(store()),

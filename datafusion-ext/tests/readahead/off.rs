@@ -1,4 +1,4 @@
-//! `off` is stock DataFusion. Every ratio in the benchmarks rests on that.
+//! `off` with `stock` tables is stock DataFusion. Every ratio in the benchmarks rests on that.
 
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ async fn sessions() -> [Rig; 3] {
     let rig = |read_ahead| Rig::build(read_ahead, Arc::new(store()), Arc::default());
     let by_set = rig(Some(ReadAhead::new()));
     by_set.run("SET readahead.policy = 'off'").await;
+    by_set.run("SET readahead.tables = 'stock'").await;
     [rig(None), Rig::new(Policy::Off), by_set]
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion_readahead::{Policy, ReadAhead};
+use datafusion_readahead::Policy;
 
 use crate::support::*;
 
@@ -54,7 +54,7 @@ async fn a_page_index_too_large_for_the_cache_is_read_at_most_once() {
     ] {
         for policy in policies() {
             let runtime = RuntimeEnvBuilder::new().with_metadata_cache_limit(size as usize / 2);
-            let read_ahead = ReadAhead::new().with_policy(policy);
+            let read_ahead = read_ahead(policy);
             let rig = Rig::build(
                 Some(read_ahead),
                 store().into(),

@@ -38,26 +38,3 @@ fn a_plan_from_protobuf_reads_ahead() {
         assert!(activity.fits(setup) || !has_room, "{setup}: {activity:?}");
     }
 }
-
-#[test]
-fn a_plan_that_reuses_an_aggregate_is_sent_as_stocks() {
-    let table = Table::new([write(&events(0..1000), layout(250, 50, true))]);
-    let sql = "WITH totals AS (SELECT id % 7, sum(id) AS total FROM t GROUP BY 1)
-               SELECT * FROM totals WHERE total = (SELECT max(total) FROM totals)";
-    let [off, ours] = [Policy::Off, Policy::Adaptive].map(Setup::new);
-    let [(expected, _), (sender, sent)] = [off, ours].map(|setup| {
-        let mut sent = None;
-        let scan = table.execute(setup, async |ctx| {
-            let plan = table.plan(ctx, sql).await?;
-            sent = Some(physical_plan_to_bytes(Arc::clone(&plan))?);
-            Ok(plan)
-        });
-        (scan.unwrap(), sent.unwrap())
-    });
-    assert_eq!(sender.metrics.reused_rows, 7);
-
-    let received = table.execute(ours, async |ctx| {
-        physical_plan_from_bytes(&sent, &ctx.task_ctx())
-    });
-    received.unwrap().assert_same_batches(&expected, sql);
-}

@@ -160,9 +160,9 @@ fn bytes_for_first_rows(rows: &RecordBatch, layout: WriterPropertiesBuilder) -> 
     let off = table.query(Setup::new(Policy::Off), "SELECT * FROM t");
     assert_same_rows(&off.rows(), &rows_of(rows), "off");
     let setup = Setup {
-        policy: Policy::Streaming,
         budget: Some(32_000),
         request_size: Some(8_000),
+        ..Setup::new(Policy::Streaming)
     };
     let whole = table.query(setup, "SELECT * FROM t");
     whole.assert_same_batches(&off, "all rows");

@@ -16,7 +16,7 @@ use std::thread;
 use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
-use datafusion_readahead::Policy;
+use datafusion_readahead::{Policy, Tables};
 use parking_lot::Mutex;
 
 use scratch::Scratch;
@@ -147,5 +147,18 @@ fn compare_all(scripts: &[Script], options: &Options) -> Tally {
 fn setups(script: &Script) -> Vec<Setup> {
     let default = Setup::new(Policy::default());
     let others = Setup::all().filter(|setup| script.mentions_parquet && *setup != default);
-    std::iter::once(default).chain(others).collect()
+    let other_tables = [
+        (Policy::default(), Tables::Stock),
+        (Policy::Off, Tables::Lake),
+    ]
+    .map(|(policy, tables)| Setup {
+        tables,
+        ..Setup::new(policy)
+    })
+    .into_iter()
+    .filter(|_| script.mentions_parquet);
+    std::iter::once(default)
+        .chain(others)
+        .chain(other_tables)
+        .collect()
 }

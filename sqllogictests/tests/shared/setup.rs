@@ -3,20 +3,26 @@
 use std::fmt;
 use std::time::Duration;
 
-use datafusion_readahead::{Policy, ReadAhead, ScanMetrics};
+use datafusion_readahead::{Policy, ReadAhead, ScanMetrics, Tables};
 
 /// A policy and its limits; `None` leaves a limit at its default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Setup {
     pub(crate) policy: Policy,
+    pub(crate) tables: Tables,
     pub(crate) budget: Option<u64>,
     pub(crate) request_size: Option<u64>,
 }
 
 impl Setup {
+    /// `off` is the baseline, and so opens its tables as stock does too.
     pub(crate) fn new(policy: Policy) -> Self {
         Self {
             policy,
+            tables: match policy {
+                Policy::Off => Tables::Stock,
+                _ => Tables::Lake,
+            },
             budget: None,
             request_size: None,
         }
@@ -25,9 +31,9 @@ impl Setup {
     /// Limits that make a file of a few kilobytes take many requests and fill the window.
     pub(crate) fn tiny(policy: Policy) -> Self {
         Self {
-            policy,
             budget: Some(4096),
             request_size: Some(256),
+            ..Self::new(policy)
         }
     }
 
@@ -42,6 +48,7 @@ impl Setup {
         // Otherwise `adaptive` reads like stock from a fast store, and goes untested there.
         let mut read_ahead = ReadAhead::new()
             .with_policy(self.policy)
+            .with_tables(self.tables)
             .with_min_latency(Duration::ZERO)
             .unwrap();
         if let Some(budget) = self.budget {
@@ -62,6 +69,9 @@ impl Setup {
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.policy)?;
+        if self.tables != Self::new(self.policy).tables {
+            write!(f, " tables={}", self.tables)?;
+        }
         if let Some(budget) = self.budget {
             write!(f, " budget={budget}")?;
         }

@@ -15,7 +15,7 @@ use datafusion::optimizer::{
     push_down_limit::PushDownLimit, simplify_expressions::SimplifyExpressions,
 };
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_readahead::{ReadAhead, ReadAheadExt};
+use datafusion_readahead::ReadAheadExt;
 use rand::prelude::*;
 use readahead_sim::{Request, SimStore};
 use tokio::time::{sleep, timeout};
@@ -86,7 +86,7 @@ fn session(scenario: &Scenario, store: SimStore) -> Rig {
         .set_usize("datafusion.optimizer.max_passes", 1);
     let pool = Arc::clone(&pools(scenario.memory_limit)[scenario.pool]);
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool);
-    let mut read_ahead = ReadAhead::new().with_policy(scenario.policy);
+    let mut read_ahead = crate::support::read_ahead(scenario.policy);
     if scenario.is_optimistic {
         read_ahead = read_ahead.with_optimistic_planning();
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion_readahead::Policy;
+use datafusion_readahead::{Policy, ReadAhead, Tables};
 use object_store::memory::InMemory;
 use readahead_sim::{Kind, Profile, Quirk, Request, SimStore};
 
@@ -41,6 +41,15 @@ pub(crate) const QUIRKS: [Quirk; 7] = [
 /// Every policy but `off`.
 pub(crate) fn policies() -> impl Iterator<Item = Policy> {
     Policy::ALL.iter().copied().filter(|p| *p != Policy::Off)
+}
+
+/// `off` is the baseline, and so opens its tables as stock does too.
+pub(crate) fn read_ahead(policy: Policy) -> ReadAhead {
+    let tables = match policy {
+        Policy::Off => Tables::Stock,
+        _ => Tables::Lake,
+    };
+    ReadAhead::new().with_policy(policy).with_tables(tables)
 }
 
 pub(crate) fn store() -> SimStore {

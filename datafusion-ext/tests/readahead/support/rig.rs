@@ -34,13 +34,13 @@ impl Rig {
     }
 
     pub(crate) fn on(store: SimStore, policy: Policy) -> Self {
-        let read_ahead = ReadAhead::new().with_policy(policy);
+        let read_ahead = super::read_ahead(policy);
         Self::build(Some(read_ahead), Arc::new(store), Arc::default())
     }
 
     pub(crate) fn in_pool(pool: Arc<dyn MemoryPool>, policy: Policy) -> Self {
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool);
-        let read_ahead = ReadAhead::new().with_policy(policy);
+        let read_ahead = super::read_ahead(policy);
         Self::build(
             Some(read_ahead),
             Arc::new(super::store()),

@@ -92,9 +92,9 @@ fn check(case: &Case) -> Vec<Scan> {
 
 fn run(case: &Case, table: &Table, policy: Policy, sql: &str) -> (Scan, Reads) {
     let setup = Setup {
-        policy,
         budget: case.budget,
         request_size: case.request_size,
+        ..Setup::new(policy)
     };
     let reads = Reads::default();
     let scan = table.execute(setup, async |ctx| {

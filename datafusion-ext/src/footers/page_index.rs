@@ -1,0 +1,131 @@
+//! Reads the page index of only the columns that a scan uses.
+//!
+//! `parquet` can parse a part of it, but asks for all bytes from the first of those to the last.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::execution::cache::Cache;
+use datafusion::execution::cache::cache_manager::CachedFileMetadataEntry;
+use datafusion::parquet::errors::Result;
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::file::metadata::page_index::PageIndexBuilder;
+use datafusion::parquet::file::page_index::index_reader::{
+    decode_column_index, decode_offset_index,
+};
+use datafusion_datasource_parquet::metadata::CachedParquetMetaData;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::FooterSlot;
+
+/// One column chunk's column index or offset index.
+struct Part {
+    range: Range<u64>,
+    group: usize,
+    leaf: usize,
+    is_column_index: bool,
+}
+
+impl FooterSlot {
+    /// `metadata` with the column index of the leaves `filtered`, and the offset index of those
+    /// and of `used`. `None` if it has an index, or if the footer is not ours and may be encrypted.
+    pub(crate) fn load_page_index<F>(
+        &self,
+        metadata: &Arc<ParquetMetaData>,
+        filtered: &[usize],
+        used: &[usize],
+        read: impl FnOnce(Vec<Range<u64>>) -> F + Send + 'static,
+    ) -> Option<BoxFuture<'static, Result<Arc<ParquetMetaData>>>>
+    where
+        F: Future<Output = Result<Vec<Bytes>>> + Send,
+    {
+        let (access, footer) = (&self.footers.get()?.access, self.footer.get()?);
+        if metadata.page_index().is_some() {
+            return None;
+        }
+        let identity = (
+            filtered,
+            used,
+            footer.witness.lock().digest,
+            self.file.last_modified,
+        );
+        let identity =
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((identity, &self.file.e_tag));
+        let key = access.key(
+            &self
+                .file
+                .location
+                .clone()
+                .join(format!("index-{identity:x}")),
+        );
+        let (cache, file) = (
+            Arc::clone(&access.environment.engine.footers),
+            self.file.clone(),
+        );
+        if let Some(entry) = cache.0.get(&key)
+            && let Some(cached) = entry
+                .file_metadata
+                .as_any()
+                .downcast_ref::<CachedParquetMetaData>()
+        {
+            return Some(futures::future::ok(Arc::clone(cached.parquet_metadata())).boxed());
+        }
+        let (metadata, parts) = (Arc::clone(metadata), parts(metadata, filtered, used));
+        let load = async move {
+            let bytes = read(parts.iter().map(|part| part.range.clone()).collect()).await?;
+            let indexed = Arc::new(with_index(&metadata, &parts, &bytes)?);
+            let entry = Arc::new(CachedParquetMetaData::new(Arc::clone(&indexed)));
+            cache.0.put(&key, CachedFileMetadataEntry::new(file, entry));
+            Ok(indexed)
+        };
+        Some(load.boxed())
+    }
+}
+
+fn parts(metadata: &ParquetMetaData, filtered: &[usize], used: &[usize]) -> Vec<Part> {
+    let mut parts = vec![];
+    for (group, row_group) in metadata.row_groups().iter().enumerate() {
+        let leaves = filtered.iter().map(|leaf| (*leaf, true));
+        for (leaf, is_column_index) in
+            leaves.chain(filtered.iter().chain(used).map(|leaf| (*leaf, false)))
+        {
+            let range = match is_column_index {
+                true => row_group.column(leaf).column_index_range(),
+                false => row_group.column(leaf).offset_index_range(),
+            };
+            parts.extend(range.filter(|range| !range.is_empty()).map(|range| Part {
+                range,
+                group,
+                leaf,
+                is_column_index,
+            }));
+        }
+    }
+    parts.sort_by_key(|part| part.range.start);
+    parts.dedup_by_key(|part| (part.group, part.leaf, part.is_column_index));
+    parts
+}
+
+fn with_index(
+    metadata: &ParquetMetaData,
+    parts: &[Part],
+    bytes: &[Bytes],
+) -> Result<ParquetMetaData> {
+    let schema = metadata.file_metadata().schema_descr();
+    let mut index = PageIndexBuilder::try_new(metadata.num_row_groups(), schema.num_columns())?;
+    for (part, bytes) in parts.iter().zip(bytes) {
+        if part.is_column_index {
+            let column = decode_column_index(bytes, schema.column(part.leaf).physical_type())?;
+            index.try_put_column_index(column, part.group, part.leaf)?;
+        } else {
+            index.try_put_offset_index(decode_offset_index(bytes)?, part.group, part.leaf)?;
+        }
+    }
+    let builder = metadata.clone().into_builder();
+    Ok(builder
+        .set_page_index(Some(Arc::new(index.try_build()?)))
+        .build())
+}

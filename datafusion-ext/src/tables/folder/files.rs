@@ -1,0 +1,249 @@
+//! The files of a folder table's URLs, as one statement finds them.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::listing::{ListingTableUrl, PartitionedFile};
+use datafusion::logical_expr::Expr;
+use futures::future::{join_all, try_join_all};
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use parking_lot::Mutex;
+
+use super::format::Votes;
+use super::partitions::{PartitionFilter, infer_columns};
+use super::plain_parquet;
+use super::rule::Rule;
+use super::source::{Contents, Source, Want};
+use super::summaries::SummaryReader;
+use crate::footers::Footers;
+use crate::tables::Location;
+
+/// As many as DataFusion infers partition columns from.
+const FILES_FOR_PARTITIONS: usize = 10;
+
+/// The files that one filter keeps.
+#[derive(Debug)]
+pub(super) struct Selection {
+    pub(super) files: Vec<PartitionedFile>,
+    /// How many of those that were listed it leaves out.
+    pub(super) pruned: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Files {
+    pub(super) location: Location,
+    pub(super) footers: Arc<Footers>,
+    pub(super) sources: Vec<Source>,
+    summaries: OnceLock<SummaryReader>,
+    selections: Mutex<Vec<(Vec<Expr>, Arc<Selection>)>>,
+}
+
+impl Files {
+    pub(crate) fn new(
+        location: &Location,
+        urls: &[ListingTableUrl],
+        format: Option<&Arc<dyn FileFormat>>,
+    ) -> Result<Self> {
+        let hint = match format.and_then(|format| plain_parquet(format.as_ref())) {
+            Some(format) => format.metadata_size_hint(),
+            None => (location.environment.options.execution.parquet).metadata_size_hint,
+        };
+        let access = location.access(&urls[0].object_store())?;
+        let footers = Footers::new(access, location.purpose, hint);
+        let source = |url| Source::new(url, &footers, &location.recent, location.may_assume);
+        Ok(Self {
+            sources: urls.iter().map(source).collect(),
+            location: location.clone(),
+            summaries: OnceLock::new(),
+            selections: Mutex::default(),
+            footers,
+        })
+    }
+
+    /// `None` for a format whose footers aren't ours to read.
+    pub(super) fn summaries(&self, format: &dyn FileFormat) -> Option<&SummaryReader> {
+        let format = plain_parquet(format)?;
+        Some((self.summaries).get_or_init(|| SummaryReader::new(&self.footers, format)))
+    }
+
+    /// Whether some listing is an earlier statement's, and yet to be confirmed.
+    pub(super) async fn is_assumed(&self) -> bool {
+        let assumed = join_all(self.sources.iter().map(Source::is_assumed)).await;
+        assumed.contains(&true)
+    }
+
+    /// Lists the folders that `filters` keep, and starts on the footers that `eager` ones keep.
+    pub(super) async fn list(
+        &self,
+        rule: &Rule,
+        filters: &[PartitionFilter],
+        eager: Option<(&SummaryReader, &[PartitionFilter])>,
+    ) -> Result<Vec<Contents>> {
+        let eager = eager.filter(|(_, filters)| !filters.is_empty());
+        let on_file = |root: &Path, file: &ObjectMeta| {
+            if let Some((summaries, eager)) = eager {
+                let folder = || file.location.parent().unwrap_or_default();
+                let keeps = |filter: &PartitionFilter| filter.may_keep(root, &folder());
+                if eager.len() == filters.len() || eager.iter().any(keeps) {
+                    summaries.read_ahead(file);
+                }
+            }
+        };
+        let want = Want {
+            rule,
+            filters,
+            on_file: eager.is_some().then_some(&on_file as _),
+            needs_footer: eager.is_some(),
+        };
+        let lists: Vec<_> = self.sources.iter().map(|s| s.contents(want)).collect();
+        try_join_all(lists).await
+    }
+
+    /// A file that two URLs have counts once.
+    pub(super) async fn select(
+        &self,
+        rule: &Rule,
+        filter: &PartitionFilter,
+    ) -> Result<Arc<Selection>> {
+        let known = self.selections.lock().clone().into_iter();
+        if let Some((_, known)) = { known }.find(|(filters, _)| *filters == filter.filters) {
+            return Ok(known);
+        }
+        let listed = self.list(rule, std::slice::from_ref(filter), None).await?;
+        let (mut files, mut pruned) = (vec![], 0);
+        for (source, contents) in self.sources.iter().zip(&listed) {
+            let (mut kept, left_out) = source.select(contents, rule, filter).await?;
+            files.append(&mut kept);
+            pruned += left_out;
+        }
+        if self.sources.len() > 1 {
+            let mut seen = HashSet::new();
+            files.retain(|file| seen.insert(file.object_meta.location.clone()));
+        }
+        let selection = Arc::new(Selection { files, pruned });
+        (self.selections.lock()).push((filter.filters.clone(), Arc::clone(&selection)));
+        Ok(selection)
+    }
+
+    /// The first page of `source`, or all of it if that page has no data.
+    pub(super) async fn first_look(
+        source: &Source,
+        rule: &Rule,
+        needs_footer: bool,
+    ) -> Result<Contents> {
+        let everything = [PartitionFilter::everything()];
+        let want = |filters| Want {
+            rule,
+            filters,
+            on_file: None,
+            needs_footer,
+        };
+        let contents = source.contents(want(&[])).await?;
+        let has_data = contents.data(rule).next().is_some();
+        match has_data {
+            true => Ok(contents),
+            false => source.contents(want(&everything)).await,
+        }
+    }
+
+    /// The names of the partition columns that the first files have.
+    pub(super) fn partition_columns(contents: &Contents, rule: &Rule) -> Result<Vec<String>> {
+        let first = contents.data(rule).take(FILES_FOR_PARTITIONS);
+        let first: Vec<_> = first.map(|file| file.location.clone()).collect();
+        match contents.listing.is_file {
+            true => Ok(vec![]),
+            false => infer_columns(&contents.listing.root, &first),
+        }
+    }
+
+    /// The schema of all files of `source`, or of `readahead.schema_files` of them.
+    pub(super) async fn infer_schema(
+        &self,
+        session: &dyn Session,
+        source: &Source,
+        format: &dyn FileFormat,
+        rule: &Rule,
+    ) -> Result<SchemaRef> {
+        let (access, summaries) = (&self.footers.access, self.summaries(format));
+        let (everything, sample) = (
+            [PartitionFilter::everything()],
+            access.settings.schema_files,
+        );
+        let eager = summaries.filter(|_| sample.is_none());
+        let on_file =
+            |_: &Path, file: &ObjectMeta| eager.into_iter().for_each(|s| s.read_ahead(file));
+        let want = Want {
+            rule,
+            filters: &everything,
+            on_file: Some(&on_file),
+            needs_footer: summaries.is_some(),
+        };
+        let contents = source.contents(want).await?;
+        let (files, _) = source.select(&contents, rule, &everything[0]).await?;
+        let files: Vec<_> = files.into_iter().map(|file| file.object_meta).collect();
+        // A job that wrote no rows leaves only empty files, and in stock a table with no columns.
+        let listed = &contents.listing.files;
+        if files.is_empty() && (listed.is_empty() || listed.iter().any(|file| file.size > 0)) {
+            return Err(no_files(&source.url));
+        }
+        match summaries {
+            Some(summaries) => summaries.schema(&files, sample).await,
+            None => format.infer_schema(session, &access.objects, &files).await,
+        }
+    }
+
+    /// Answers DataFusion's own call for the data files whose names end in `extension`.
+    pub(crate) async fn named(
+        &self,
+        session: &dyn Session,
+        extension: &str,
+    ) -> Result<Vec<ObjectMeta>> {
+        let (source, everything) = (&self.sources[0], PartitionFilter::everything());
+        let mut rule = Rule {
+            is_parquet: extension.ends_with("parquet"),
+            extension: extension.into(),
+            ..Rule::of_any_format(&self.location.environment)
+        };
+        let listed = self
+            .list(&rule, std::slice::from_ref(&everything), None)
+            .await?;
+        let contents = &listed[0];
+        // `FROM 'url'` takes its format from the first file, and reports any error as a missing table.
+        let winner = (extension.is_empty()).then(|| Votes::count(session, contents, &rule));
+        let first = winner.as_ref().and_then(Votes::example).cloned();
+        rule.is_parquet |= winner.as_ref().is_some_and(Votes::is_for_parquet);
+        if extension.is_empty() && contents.log().is_some() {
+            return Ok(Vec::from_iter(
+                first.or(contents.listing.files.last().cloned()),
+            ));
+        }
+        let (files, _) = source.select(contents, &rule, &everything).await?;
+        let mut files: Vec<_> = files.into_iter().map(|file| file.object_meta).collect();
+        if let Some(position) = files.iter().position(|file| Some(file) == first.as_ref()) {
+            files[..=position].rotate_right(1);
+        }
+        if files.is_empty() {
+            // As in stock, they tell a table with no columns from a mistyped path.
+            let empty = contents.listing.files.iter().filter(|file| file.size == 0);
+            files.extend(
+                empty
+                    .filter(|file| file.location.as_ref().ends_with(extension))
+                    .cloned(),
+            );
+        }
+        Ok(files)
+    }
+}
+
+/// In DataFusion's words.
+pub(super) fn no_files(url: &ListingTableUrl) -> DataFusionError {
+    plan_datafusion_err!(
+        "No files found at {url}. Cannot infer schema from an empty location; \
+         either add data files or declare an explicit schema for the table."
+    )
+}

@@ -1,0 +1,331 @@
+//! A folder table as one statement sees it. Each folder is listed once, when a scan first wants it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Constraints, Result, Statistics, project_schema};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileScanConfigBuilder, FileSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion_datasource::TableSchemaBuilder;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use object_store::ObjectMeta;
+
+use super::files::Files;
+use super::fit::{CheckedReaders, Fit, in_table};
+use super::groups::Reading;
+use super::partitions::PartitionFilter;
+use super::{Folder, plain_parquet};
+use crate::footers::{Readers, SchemaOptions};
+use crate::tables::location::parquet_source;
+
+#[derive(Debug)]
+pub(crate) struct FolderSnapshot {
+    folder: Folder,
+    files: Arc<Files>,
+}
+
+type Described = (Statistics, Option<LexOrdering>);
+
+impl FolderSnapshot {
+    pub(super) fn new(folder: Folder, files: Arc<Files>) -> Self {
+        Self { folder, files }
+    }
+
+    fn filter(&self, session: &dyn Session, filters: &[Expr]) -> Result<PartitionFilter> {
+        let columns = &self.folder.shape.options().table_partition_cols;
+        PartitionFilter::new(session, columns, filters)
+    }
+
+    /// The filter by which files are listed.
+    fn listing_filter(&self, filter: &PartitionFilter) -> PartitionFilter {
+        match self.folder.shape.options().output_partitioning {
+            Some(_) => filter.without_conditions(),
+            None => filter.clone(),
+        }
+    }
+
+    /// How many rows make a scan's other files needless.
+    fn enough_rows(&self, filter: &PartitionFilter, limit: Option<usize>) -> Option<usize> {
+        limit.filter(|_| {
+            !filter.needs_rows && self.folder.shape.options().output_partitioning.is_none()
+        })
+    }
+
+    /// Lists for all of a statement's scans at once, and starts on the footers that they will need.
+    pub(crate) async fn prepare(&self, session: &dyn Session, scans: &[TableScan]) -> Result<()> {
+        let summaries = self.files.summaries(self.folder.format().as_ref());
+        let summaries = summaries.filter(|_| session.config().collect_statistics());
+        let (mut filters, mut eager) = (vec![], vec![]);
+        for scan in scans {
+            let filter = self.filter(session, &scan.filters)?;
+            if self.enough_rows(&filter, scan.fetch).is_none() {
+                eager.push(self.listing_filter(&filter));
+            }
+            filters.push(self.listing_filter(&filter));
+        }
+        let rule = &self.folder.rule;
+        (self
+            .files
+            .list(rule, &filters, summaries.zip(Some(&eager[..]))))
+        .await?;
+        if let Some(summaries) = summaries {
+            for filter in &eager {
+                let selection = self.files.select(rule, filter).await?;
+                (selection.files.iter()).for_each(|file| summaries.read_ahead(&file.object_meta));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn is_assumed(&self) -> bool {
+        self.files.is_assumed().await
+    }
+
+    /// Whether `scans` read the same versions of the same files here as in `assumed`.
+    pub(crate) async fn confirms(
+        &self,
+        assumed: &Self,
+        session: &dyn Session,
+        scans: &[TableScan],
+    ) -> Result<bool> {
+        let filter =
+            |scan: &TableScan| Ok(self.listing_filter(&self.filter(session, &scan.filters)?));
+        let filters: Vec<_> = scans.iter().map(filter).collect::<Result<_>>()?;
+        let rule = &self.folder.rule;
+        self.files.list(rule, &filters, None).await?;
+        for filter in &filters {
+            let now = self.files.select(rule, filter).await?;
+            let before = assumed.files.select(rule, filter).await?;
+            let is_same = |(a, b): (&PartitionedFile, &PartitionedFile)| {
+                let (a, b) = (&a.object_meta, &b.object_meta);
+                a.location == b.location && self.files.footers.is_same(a, b)
+            };
+            if now.files.len() != before.files.len()
+                || !now.files.iter().zip(&before.files).all(is_same)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// What the scan needs of each file. An adapter of the user's own decides that by itself.
+    fn fit(&self, columns: &SchemaRef, args: &ScanArgs<'_>) -> Fit {
+        let filters = args.filters().unwrap_or_default().iter();
+        let filtered: HashSet<_> = filters
+            .flat_map(Expr::column_refs)
+            .map(|c| &c.name)
+            .collect();
+        let projected = args.projection().map(HashSet::<&usize>::from_iter);
+        let used = columns
+            .fields()
+            .iter()
+            .enumerate()
+            .filter(|(position, field)| {
+                let is_projected = projected.as_ref().is_none_or(|all| all.contains(position));
+                (is_projected || filtered.contains(field.name()))
+                    && self.folder.shape.expr_adapter_factory().is_none()
+            });
+        Fit {
+            columns: used.map(|(_, field)| Arc::clone(field)).collect(),
+            inferred_from: self.folder.inferred_from.clone(),
+        }
+    }
+
+    /// The statistics and the order of each of `files`.
+    fn describe<'a>(
+        &'a self,
+        session: &'a dyn Session,
+        files: Vec<ObjectMeta>,
+        columns: &'a SchemaRef,
+        fit: &'a Fit,
+        wants_all: bool,
+    ) -> BoxStream<'a, Result<Described>> {
+        let format = self.folder.format();
+        if !session.config().collect_statistics() {
+            let unknown = |_| Ok((Statistics::new_unknown(columns), None));
+            return stream::iter(files).map(unknown).boxed();
+        }
+        let Some(summaries) = self.files.summaries(format.as_ref()) else {
+            let store = &self.files.footers.access.objects;
+            let infer = move |file: ObjectMeta| async move {
+                let known =
+                    format.infer_stats_and_ordering(session, store, Arc::clone(columns), &file);
+                known.await.map(|known| (known.statistics, known.ordering))
+            };
+            let width = session.config_options().execution.meta_fetch_concurrency;
+            return stream::iter(files).map(infer).buffered(width.get()).boxed();
+        };
+        let mut checked = None::<SchemaRef>;
+        let summaries = summaries
+            .read(files.clone(), wants_all)
+            .zip(stream::iter(files));
+        let described = summaries.map(move |(summary, file)| {
+            let summary = summary?;
+            if !checked
+                .as_ref()
+                .is_some_and(|checked| Arc::ptr_eq(checked, &summary.schema))
+            {
+                fit.check(&file.location, &summary.schema)?;
+                checked = Some(Arc::clone(&summary.schema));
+            }
+            Ok(in_table(&summary, columns))
+        });
+        described.boxed()
+    }
+
+    fn source(&self, session: &dyn Session, columns: &SchemaRef, fit: &Fit) -> Arc<dyn FileSource> {
+        let partitions = self.schema().fields()[columns.fields().len()..].to_vec();
+        let schema = TableSchemaBuilder::from(columns).with_table_partition_cols(partitions);
+        let (format, footers) = (self.folder.format(), &self.files.footers);
+        let Some(parquet) = plain_parquet(format.as_ref()) else {
+            return format.file_source(schema.build());
+        };
+        let source = parquet_source(
+            schema.build(),
+            parquet.options().clone(),
+            Arc::clone(footers),
+        );
+        if session.config().collect_statistics() {
+            return Arc::new(source);
+        }
+        Arc::new(
+            source.with_parquet_file_reader_factory(Arc::new(CheckedReaders {
+                readers: Arc::new(Readers(Arc::clone(footers))),
+                options: SchemaOptions::of(parquet),
+                fit: fit.clone(),
+            })),
+        )
+    }
+
+    async fn plan(
+        &self,
+        session: &dyn Session,
+        args: ScanArgs<'_>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (table, columns) = (&self.folder.shape, self.folder.file_schema()?);
+        let filter = self.filter(session, args.filters().unwrap_or_default())?;
+        let listing_filter = self.listing_filter(&filter);
+        let selection = self
+            .files
+            .select(&self.folder.rule, &listing_filter)
+            .await?;
+        let limit = (args.limit()).map(|limit| limit.saturating_add(args.skip().unwrap_or(0)));
+        let (enough, fit) = (self.enough_rows(&filter, limit), self.fit(&columns, &args));
+
+        let metas = selection
+            .files
+            .iter()
+            .map(|f| f.object_meta.clone())
+            .collect();
+        let mut described = self.describe(session, metas, &columns, &fit, enough.is_none());
+        let (mut files, mut rows) = (Vec::<PartitionedFile>::new(), Precision::Exact(0));
+        while !matches!((rows, enough), (Precision::Exact(rows), Some(enough)) if rows > enough)
+            && let Some((statistics, order)) = described.try_next().await?
+        {
+            rows = rows.add(&statistics.num_rows);
+            let file = selection.files[files.len()].clone();
+            files.push(
+                file.with_statistics(Arc::new(statistics))
+                    .with_ordering(order),
+            );
+        }
+        drop(described);
+        let (listed, is_cut) = (
+            selection.files.len() + selection.pruned,
+            files.len() < selection.files.len(),
+        );
+        self.files
+            .location
+            .count_files(listed, listed - files.len());
+
+        let projection = args.projection().map(<[_]>::to_vec);
+        if files.is_empty() {
+            let schema = project_schema(&self.schema(), projection.as_ref())?;
+            return Ok(Arc::new(EmptyExec::new(schema)));
+        }
+        let store = self.files.footers.access.url.clone();
+        let scan = FileScanConfigBuilder::new(store, self.source(session, &columns, &fit))
+            .with_constraints(table.constraints().cloned().unwrap_or_default())
+            .with_projection_indices(projection)?
+            .with_limit(limit)
+            .with_expr_adapter(table.expr_adapter_factory().cloned());
+        let filter = &filter;
+        let reading = Reading {
+            table,
+            files,
+            filter,
+            is_cut,
+        };
+        let (scan, format) = (
+            reading.describe(session, scan)?.build(),
+            self.folder.format(),
+        );
+        let plan = match plain_parquet(format.as_ref()) {
+            Some(_) => DataSourceExec::from_data_source(scan),
+            None => format.create_physical_plan(session, scan).await?,
+        };
+        Ok(match args.skip() {
+            Some(skip) => Arc::new(GlobalLimitExec::new(plan, skip, args.limit())),
+            None => plan,
+        })
+    }
+}
+
+#[async_trait]
+impl TableProvider for FolderSnapshot {
+    fn schema(&self) -> SchemaRef {
+        self.folder.shape.schema()
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        self.folder.shape.constraints()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_skip_pushdown(&self) -> bool {
+        true
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        self.folder.shape.supports_filters_pushdown(filters)
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let args = ScanArgs::default()
+            .with_projection(projection)
+            .with_filters(Some(filters))
+            .with_limit(limit);
+        self.plan(session, args).await
+    }
+
+    async fn scan_with_args<'a>(
+        &self,
+        session: &dyn Session,
+        args: ScanArgs<'a>,
+    ) -> Result<ScanResult> {
+        Ok(ScanResult::new(self.plan(session, args).await?))
+    }
+}
