@@ -76,6 +76,11 @@ impl ReadAhead {
         self.with_setting("max_memory", &bytes.to_string())
     }
 
+    /// Sets `readahead.cache`: the bytes of remote files that are kept for later queries.
+    pub fn with_cache(self, bytes: u64) -> Result<Self> {
+        self.with_setting("cache", &bytes.to_string())
+    }
+
     /// Sets `readahead.max_requests`: the requests in flight per store.
     pub fn with_max_requests(self, requests: usize) -> Result<Self> {
         self.with_setting("max_requests", &requests.to_string())

@@ -25,7 +25,6 @@ use crate::layout::{gets_at_once, gets_of, length_of};
 use crate::metrics::Metrics;
 use crate::store::{
     Ask, Attention, Class, Client, Progress, Query, Stamp, Store, Versions, Witness, is_stale,
-    store_error,
 };
 
 /// What the requests of a scan need. It holds no task and no reservation.
@@ -152,13 +151,13 @@ impl Source {
             .await?;
         let stamp = witnesses
             .first()
-            .map_or(self.stamp_of_reader(false), |witness| witness.stamp);
+            .map_or(self.stamp_of_reader(), |witness| witness.stamp);
         Ok((data.swap_remove(0), stamp))
     }
 
     /// All that is known of the version behind a reader that can't be tapped.
-    fn stamp_of_reader(&self, is_pinned: bool) -> Stamp {
-        let (size, name) = (self.size(), is_pinned.into());
+    fn stamp_of_reader(&self) -> Stamp {
+        let (size, name) = (self.size(), 0);
         Stamp { size, name }
     }
 
@@ -169,19 +168,8 @@ impl Source {
         attention: &Attention,
     ) -> Result<(Vec<Bytes>, Vec<Witness>)> {
         let io = &self.io;
-        let send = || {
-            io.store.send(&io.client, ask, attention, |progress| {
-                self.attempt(ranges, progress)
-            })
-        };
-        let mut result = send().await;
-        if let Err(error) = &result
-            && let Some(object_store::Error::Precondition { .. }) = store_error(error)
-        {
-            // The reader sends `If-Match` itself. Its bytes will tell whether the store is right.
-            self.readers.unpin();
-            result = send().await;
-        }
+        let attempt = |progress| self.attempt(ranges, progress);
+        let result = io.store.send(&io.client, ask, attention, attempt).await;
         io.metrics.hedges.add(attention.hedges.swap(0, Relaxed));
         result
     }
@@ -221,7 +209,7 @@ impl Source {
         if is_remote && seen.witnesses.is_empty() {
             progress.received_unseen(bytes);
             if !seen.is_tapped && !self.io.store.is_local && !ranges.is_empty() {
-                let stamp = self.stamp_of_reader(lease.is_pinned());
+                let stamp = self.stamp_of_reader();
                 seen.witnesses
                     .push(Witness::sampled(ranges[0].clone(), &data[0], stamp));
             }

@@ -20,6 +20,7 @@ const FALLBACK: &str = "readahead_fallback";
 const REQUESTS: &str = "readahead_requests";
 const BYTES_AHEAD: &str = "readahead_bytes";
 const BYTES_WASTED: &str = "readahead_wasted_bytes";
+const BYTES_CACHED: &str = "readahead_cached_bytes";
 const PEAK_STAGED: &str = "readahead_peak_staged_bytes";
 const STALL_TIME: &str = "readahead_stall_time";
 const POOL_REFUSALS: &str = "readahead_pool_refusals";
@@ -43,6 +44,8 @@ pub struct ScanMetrics {
     pub bytes_ahead: usize,
     /// Those of `bytes_ahead` that the decoder never took.
     pub bytes_wasted: usize,
+    /// Bytes that needed no request of their own: they were cached, or already on their way.
+    pub bytes_cached: usize,
     /// The most bytes that any one partition held ahead of its decoder.
     pub peak_staged_bytes: usize,
     /// Time that decoders waited for data, summed over partitions.
@@ -82,6 +85,7 @@ impl ScanMetrics {
                 REQUESTS => self.requests += value.as_usize(),
                 BYTES_AHEAD => self.bytes_ahead += value.as_usize(),
                 BYTES_WASTED => self.bytes_wasted += value.as_usize(),
+                BYTES_CACHED => self.bytes_cached += value.as_usize(),
                 PEAK_STAGED => {
                     self.peak_staged_bytes = self.peak_staged_bytes.max(value.as_usize());
                 }
@@ -116,6 +120,7 @@ pub(crate) struct Metrics {
     pub(crate) requests: Count,
     pub(crate) bytes_ahead: Count,
     pub(crate) bytes_wasted: Count,
+    pub(crate) bytes_cached: Count,
     pub(crate) peak_staged: Gauge,
     pub(crate) stall_time: Time,
     pub(crate) pool_refusals: Count,
@@ -140,6 +145,7 @@ impl Metrics {
             requests: count(REQUESTS),
             bytes_ahead: metric().bytes_counter(BYTES_AHEAD, partition),
             bytes_wasted: metric().bytes_counter(BYTES_WASTED, partition),
+            bytes_cached: metric().bytes_counter(BYTES_CACHED, partition),
             peak_staged: metric().bytes_gauge(PEAK_STAGED, partition),
             stall_time: metric().subset_time(STALL_TIME, partition),
             pool_refusals: count(POOL_REFUSALS),

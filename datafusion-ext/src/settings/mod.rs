@@ -23,8 +23,9 @@ pub(crate) struct Settings {
     pub(crate) policy: Policy,
     pub(crate) tables: Tables,
     pub(crate) budget: u64,
-    /// `None` for `auto`, as in the next.
+    /// `None` for `auto`, as in the next two.
     pub(crate) max_memory: Option<u64>,
+    pub(crate) cache: Option<u64>,
     pub(crate) max_requests: Option<usize>,
     pub(crate) max_request_size: u64,
     pub(crate) min_latency: Duration,
@@ -39,6 +40,7 @@ impl Default for Settings {
             tables: Tables::default(),
             budget: 128 * MIB,
             max_memory: None,
+            cache: Some(0),
             max_requests: None,
             max_request_size: 8 * MIB,
             min_latency: Duration::from_millis(1),
@@ -78,6 +80,7 @@ impl ExtensionOptions for Settings {
             "tables" => self.tables = value.parse()?,
             "budget" => self.budget = BYTES.parse(key, value, 0..=MAX_MEMORY)?,
             "max_memory" => self.max_memory = BYTES.parse_or(AUTO, key, value, 0..=MAX_MEMORY)?,
+            "cache" => self.cache = BYTES.parse_or(AUTO, key, value, 0..=MAX_MEMORY)?,
             "max_requests" => {
                 self.max_requests = COUNT
                     .parse_or(AUTO, key, value, 1..=10_000)?
@@ -131,6 +134,11 @@ impl ExtensionOptions for Settings {
                 self.max_memory
                     .map_or(AUTO.into(), |bytes| BYTES.display(bytes)),
                 "Bytes that all scans together may hold ahead of their decoders",
+            ),
+            entry(
+                "cache",
+                self.cache.map_or(AUTO.into(), |bytes| BYTES.display(bytes)),
+                "Bytes of remote files that are kept in memory for later queries",
             ),
             entry(
                 "max_requests",

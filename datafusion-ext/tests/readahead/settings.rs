@@ -17,6 +17,7 @@ async fn settings(rig: &Rig) -> String {
 async fn set_and_the_builder_agree_with_show_and_df_settings() {
     let values = [
         ("budget", "'20 mb'", "20MB"),
+        ("cache", "'1 GiB'", "1GiB"),
         ("max_memory", "'64MiB'", "64MiB"),
         ("max_request_size", "1000000", "1MB"),
         ("max_requests", "7", "7"),
@@ -36,6 +37,7 @@ async fn set_and_the_builder_agree_with_show_and_df_settings() {
     let built = ReadAhead::new()
         .with_policy(Policy::Pipelined)
         .with_budget(20 * MB)
+        .and_then(|built| built.with_cache(1 << 30))
         .and_then(|built| built.with_max_memory(64 << 20))
         .and_then(|built| built.with_max_request_size(MB))
         .and_then(|built| built.with_max_requests(7))
