@@ -24,6 +24,7 @@ mod driver;
 mod engine;
 mod footers;
 mod install;
+mod late_selection;
 mod layout;
 mod memory;
 mod metrics;
@@ -33,15 +34,18 @@ mod progress;
 mod session;
 mod settings;
 mod store;
+mod table_source;
 mod tables;
 
 pub use install::{ReadAhead, ReadAheadExt, guard_memory_pool};
+pub use late_selection::LateSelection;
 pub use metrics::{Bound, ScanMetrics};
 pub use policy::{Pattern, Policy, Situation, Strategy};
 pub use progress::Progress;
 #[cfg(feature = "sql")]
 pub use session::{Sql, statement_to_plan};
 pub use settings::Tables;
+pub use table_source::TableSource;
 pub use tables::{FileCounts, Location, Snapshot, Statement, TableFormat};
 
 #[cfg(doctest)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
+use datafusion::datasource::physical_plan::FileSource;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::EmissionType;
@@ -14,6 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use crate::metrics::{Custom, Merge};
 use crate::policy::Outlook;
+use crate::table_source::parquet_source_of;
 
 /// A scan's metrics are the one place where a value can be put without rebuilding the plan.
 pub(crate) fn outlook_of(metrics: &ExecutionPlanMetricsSet) -> Outlook {
@@ -52,7 +53,10 @@ pub(crate) fn mark(plan: &Arc<dyn ExecutionPlan>, above: Outlook) {
 
     if outlook != Outlook::Unknown
         && let Some(scan) = plan.downcast_ref::<DataSourceExec>()
-        && let Some((_, source)) = scan.downcast_to_file_source::<ParquetSource>()
+        && let Some(source) = scan
+            .data_source()
+            .downcast_ref()
+            .and_then(parquet_source_of)
     {
         Custom::register(source.metrics(), "readahead_outlook", outlook);
     }

@@ -19,6 +19,7 @@ use futures::{FutureExt, TryFutureExt};
 use super::effects::Reply;
 use super::source::Source;
 use super::{Scan, State};
+use crate::LateSelection;
 use crate::core::{Event, FileId};
 use crate::layout::join;
 
@@ -65,7 +66,9 @@ impl Previewer {
     async fn run(self) {
         let (files, file) = (&self.scan.io.files, self.source.file.clone());
         if self.scan.reads_ahead(&self.source)
-            && let Err(error) = files.preview(file, Arc::new(self.clone())).await
+            && let Err(error) = (LateSelection::resolve(file))
+                .and_then(|file| files.preview(file, Arc::new(self.clone())))
+                .await
         {
             // The scan meets it again in the file's turn, if that comes.
             tracing::debug!(path = %self.source.path(), %error, "preview failed");
