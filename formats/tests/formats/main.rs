@@ -1,0 +1,1 @@
+//! Both formats, on small tables that the tests write.
