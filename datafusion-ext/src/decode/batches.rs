@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::BooleanArray;
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
     ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelectionPolicy,
@@ -12,17 +13,19 @@ use datafusion::parquet::arrow::arrow_reader::{
 use datafusion::parquet::errors::{ParquetError, Result};
 
 use super::row_group::{Reader, RowGroup};
+use super::sliced::{COLUMNS_AT_ONCE, Decoded, SlicedDecoder};
 
 /// Past this many rows, a new reader that skips them beats decoding them.
 const MOST_ROWS_DISCARDED: usize = 32 << 10;
 
 impl RowGroup {
-    /// Batch number `batch`, which is after any that `reader` has returned.
+    /// The rows in `mask` of batch number `batch`, which is after any that `reader` has returned.
     pub(super) async fn read(
         &mut self,
         reader: &mut Reader,
         batch: usize,
-    ) -> Result<Option<RecordBatch>> {
+        mask: Option<&BooleanArray>,
+    ) -> Result<Option<Decoded>> {
         let Some(rows) = self.batches.rows_of(batch) else {
             return Ok(None);
         };
@@ -37,24 +40,29 @@ impl RowGroup {
             (reader.decoder, reader.next_batch) = (None, batch);
             self.release_before(reader, rows.start);
         }
-        loop {
-            let (number, decoded) = (reader.next_batch, self.read_next(reader).await?);
-            if number == batch || decoded.is_none() {
-                return Ok(decoded);
+        while reader.next_batch < batch {
+            let no_rows = BooleanBuffer::new_unset(self.batches.size).into();
+            if self.read_next(reader, Some(&no_rows)).await?.is_none() {
+                return Ok(None);
             }
             tokio::task::consume_budget().await;
         }
+        self.read_next(reader, mask).await
     }
 
-    async fn read_next(&mut self, reader: &mut Reader) -> Result<Option<RecordBatch>> {
+    async fn read_next(
+        &mut self,
+        reader: &mut Reader,
+        mask: Option<&BooleanArray>,
+    ) -> Result<Option<Decoded>> {
         let batch = reader.next_batch;
         let Some(rows) = self.batches.rows_of(batch) else {
             return Ok(None);
         };
         self.load_and_check(reader, &rows).await?;
-        let decoded = match self.decode(&reader.leaves, &mut reader.decoder, batch) {
+        let decoded = match self.decode(&reader.leaves, &mut reader.decoder, batch, mask) {
             Ok(decoded) => decoded,
-            Err(_) => self.replay(reader, &rows).await?,
+            Err(_) => self.replay(reader, &rows, mask).await?,
         };
         reader.next_batch += 1;
         self.release_before(reader, rows.end.min(self.batches.rows) - 1);
@@ -65,27 +73,43 @@ impl RowGroup {
     fn decode(
         &self,
         leaves: &[usize],
-        decoder: &mut Option<ParquetRecordBatchReader>,
+        decoder: &mut Option<SlicedDecoder>,
         batch: usize,
-    ) -> Result<Option<RecordBatch>, String> {
+        mask: Option<&BooleanArray>,
+    ) -> Result<Option<Decoded>, String> {
         let decode = || {
             let decoder = match decoder {
                 Some(decoder) => decoder,
                 None => decoder.insert(
-                    self.build_decoder(leaves, batch)
+                    self.build_decoder(leaves, batch, mask.is_some())
                         .map_err(|e| e.to_string())?,
                 ),
             };
-            decoder
-                .next()
-                .transpose()
-                .map_err(|error| error.to_string())
+            decoder.next(mask).map_err(|error| error.to_string())
         };
         // `parquet` trusts much of what a page says about itself.
         catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err("a page is malformed".into()))
     }
 
-    fn build_decoder(&self, leaves: &[usize], batch: usize) -> Result<ParquetRecordBatchReader> {
+    fn build_decoder(
+        &self,
+        leaves: &[usize],
+        batch: usize,
+        is_filtered: bool,
+    ) -> Result<SlicedDecoder> {
+        let root = |leaf: &usize| self.schema().get_column_root_idx(*leaf);
+        let columns: Vec<_> = leaves.chunk_by(|a, b| root(a) == root(b)).collect();
+        let slices = match is_filtered && !columns.is_empty() {
+            true => columns.chunks(COLUMNS_AT_ONCE).collect(),
+            false => vec![columns.as_slice()],
+        };
+        let readers = slices
+            .into_iter()
+            .map(|slice| Ok((self.build_reader(&slice.concat(), batch)?, slice.len())));
+        readers.collect::<Result<_>>().map(SlicedDecoder)
+    }
+
+    fn build_reader(&self, leaves: &[usize], batch: usize) -> Result<ParquetRecordBatchReader> {
         let metadata = self.file.plan.metadata.clone();
         let builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(self.store.clone(), metadata)
@@ -109,13 +133,14 @@ impl RowGroup {
         &mut self,
         reader: &mut Reader,
         rows: &Range<usize>,
-    ) -> Result<Option<RecordBatch>> {
+        mask: Option<&BooleanArray>,
+    ) -> Result<Option<Decoded>> {
         self.start_over(reader);
         self.load_and_check(reader, rows).await?;
         let batch = reader.next_batch;
         reader.decoder = None;
         let result = (0..=batch).try_fold(None, |_, _| {
-            self.decode(&reader.leaves, &mut reader.decoder, 0)
+            self.decode(&reader.leaves, &mut reader.decoder, 0, mask)
         });
         result.map_err(|cause| self.blame(reader, cause))
     }
@@ -126,8 +151,8 @@ impl RowGroup {
         for leaves in reader.leaves.chunk_by(|a, b| root(a) == root(b)) {
             let mut decoder = None;
             let rows = (0..=reader.next_batch).try_fold(0, |rows, _| {
-                let batch = self.decode(leaves, &mut decoder, 0)?;
-                Ok::<_, String>(rows + batch.map_or(0, |batch| batch.num_rows()))
+                let batch = self.decode(leaves, &mut decoder, 0, None)?;
+                Ok::<_, String>(rows + batch.map_or(0, |batch| batch.rows))
             });
             let expected = self.batches.selected_before(reader.next_batch + 1);
             match rows {

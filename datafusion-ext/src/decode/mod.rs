@@ -4,12 +4,14 @@
 //! would use, so it returns stock's rows. It reads from a store of [`pages`].
 
 mod batches;
+mod coalesce;
 mod column;
 mod header;
 mod pages;
 mod pipeline;
 mod row_group;
 mod rows;
+mod sliced;
 mod source;
 mod stage;
 mod stock;

@@ -1,16 +1,19 @@
 //! Runs a row group through its stages, a stretch of batches at a time.
 //!
 //! The first filter runs ahead until it has found about a batch of rows. Each
-//! later stage then knows which pages it needs, and fetches them together.
+//! later stage then knows which pages it needs, and fetches them together. The
+//! last stage decodes a batch only when it is asked for, since decoded rows can be
+//! many times larger than their pages.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::BatchCoalescer;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::parquet::arrow::push_decoder::RowGroupSelection;
 use datafusion::parquet::errors::{ParquetError, Result};
 
 use super::StreamedFile;
+use super::coalesce::Coalescer;
 use super::row_group::RowGroup;
 use super::stage::{Candidate, Stage};
 use super::stock::Stock;
@@ -23,13 +26,17 @@ pub(super) struct Pipeline {
     next_batch: usize,
     /// The most batches with matches in a stretch, whose pages are held together.
     longest_stretch: usize,
+    /// The batches of the stretch that have passed every filter, and await the last stage.
+    matches: VecDeque<Candidate>,
+    coalescer: Coalescer,
+    /// The first batch that is neither filtered out, returned nor in the coalescer.
+    /// `None` once rows before it are lost.
+    resume_at: Option<usize>,
+    /// The rows that may still enter the coalescer.
     limit: usize,
-    /// The limit at the start, and the rows returned since.
-    progress: (Option<usize>, usize),
-    is_done: bool,
-    /// Filtered batches are put together again, as stock returns them.
-    coalescer: Option<BatchCoalescer>,
-    ready: VecDeque<RecordBatch>,
+    rows_found: usize,
+    /// Whether the first stage has seen the last batch.
+    is_exhausted: bool,
 }
 
 impl Pipeline {
@@ -46,54 +53,95 @@ impl Pipeline {
         Ok(Self {
             longest_stretch: (budget / TUNING.window_parts / bytes_per_batch.max(1)).max(1)
                 as usize,
+            coalescer: Coalescer::new(group.batches.size),
             group,
             stages,
             next_batch: 0,
+            matches: VecDeque::new(),
+            resume_at: Some(0),
             limit: limit.unwrap_or(usize::MAX),
-            progress: (limit, 0),
-            is_done: false,
-            coalescer: None,
-            ready: VecDeque::new(),
+            rows_found: 0,
+            is_exhausted: false,
         })
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        while self.ready.is_empty() && !self.is_done {
-            let first_batch = self.next_batch;
-            let mut stretch = self.gather().await?;
-            for stage in 1..self.stages.len() {
-                self.apply(stage, &mut stretch, self.next_batch - first_batch)
-                    .await?;
+        while self.limit > 0 {
+            match self.matches.pop_front() {
+                Some(candidate) => {
+                    if let Some(batch) = self.project(candidate).await? {
+                        return Ok(Some(batch));
+                    }
+                }
+                None if self.is_exhausted => break,
+                None => self.filter_stretch().await?,
             }
-            self.emit(stretch)?;
         }
-        let batch = self.ready.pop_front();
-        Ok(batch.inspect(|batch| self.progress.1 += batch.num_rows()))
+        self.resume_at = None;
+        Ok(self.coalescer.finish()?)
     }
 
     /// Lets stock's decoder go on after `error`, if a filter may spare it the cause.
-    pub(super) fn hand_over(&self, error: ParquetError) -> Result<Stock> {
-        let (group, (limit, returned)) = (&self.group, self.progress);
-        if self.stages.len() == 1 || group.has_bad_header {
+    pub(super) fn hand_over(&mut self, error: ParquetError) -> Result<Stock> {
+        let group = &self.group;
+        let may_help = self.stages.len() > 1 && !group.has_bad_header;
+        let Some(batch) = self.resume_at.filter(|_| may_help) else {
             return Err(error);
+        };
+        // By position. A dynamic filter may have tightened, and would count other rows.
+        let rest = RowGroupSelection::new(group.group.index, group.batches.selection_from(batch));
+        let found = self.coalescer.finish()?;
+        Stock::new(Arc::clone(&group.file), found, rest, self.limit, error)
+    }
+
+    async fn filter_stretch(&mut self) -> Result<()> {
+        let first_batch = self.next_batch;
+        self.resume_at = Some(first_batch);
+        let mut stretch = self.gather().await?;
+        for number in 1..self.stages.len() {
+            self.request(number, &stretch, self.next_batch - first_batch)
+                .await?;
+            if number + 1 < self.stages.len() {
+                for candidate in &mut stretch {
+                    self.stages[number]
+                        .apply(&mut self.group, candidate)
+                        .await?;
+                }
+                stretch.retain(|candidate| candidate.rows() > 0);
+            }
+            tokio::task::consume_budget().await;
         }
-        let limit = limit.map(|limit| limit - returned);
-        Stock::new(
-            Arc::clone(&group.file),
-            &group.group,
-            returned,
-            limit,
-            error,
-        )
+        self.matches = stretch.into();
+        Ok(())
+    }
+
+    /// Runs the last stage, unless it was the first. Returns a batch if one is full.
+    async fn project(&mut self, mut candidate: Candidate) -> Result<Option<RecordBatch>> {
+        if let [_, .., last] = self.stages.as_mut_slice() {
+            last.apply(&mut self.group, &mut candidate).await?;
+        }
+        let mut batch = candidate.columns;
+        if batch.num_rows() > self.limit {
+            batch = batch.slice(0, self.limit);
+        }
+        self.limit -= batch.num_rows();
+        self.rows_found += batch.num_rows();
+        if self.stages.len() == 1 {
+            return Ok(Some(batch));
+        }
+        self.resume_at = None;
+        let full = self.coalescer.push(batch)?;
+        self.resume_at = Some(candidate.batch + 1);
+        Ok(full)
     }
 
     async fn gather(&mut self) -> Result<Vec<Candidate>> {
         let (mut stretch, mut rows, first_batch) = (vec![], 0, self.next_batch);
         let mut is_dense = true;
-        // Each stretch may cost a round trip, so they grow with the rows returned.
+        // Each stretch may cost a round trip, so they grow with the rows found.
         let wanted = match self.stages.len() {
             1 => 1,
-            _ => self.group.batches.size.max(self.progress.1).min(self.limit),
+            _ => self.group.batches.size.max(self.rows_found).min(self.limit),
         };
         while rows < wanted && stretch.len() < self.longest_stretch {
             let mut candidate = Candidate::new(self.next_batch);
@@ -101,7 +149,7 @@ impl Pipeline {
                 .apply(&mut self.group, &mut candidate)
                 .await?
             {
-                self.is_done = true;
+                self.is_exhausted = true;
                 break;
             }
             self.next_batch += 1;
@@ -120,11 +168,11 @@ impl Pipeline {
         Ok(stretch)
     }
 
-    /// Runs a later stage on what is left of a stretch of `batches`.
-    async fn apply(
+    /// Asks for a later stage's pages, for what is left of a stretch of `batches`.
+    async fn request(
         &mut self,
         number: usize,
-        stretch: &mut Vec<Candidate>,
+        stretch: &[Candidate],
         batches: usize,
     ) -> Result<()> {
         let (group, stage) = (&mut self.group, &mut self.stages[number]);
@@ -146,54 +194,8 @@ impl Pipeline {
                 .collect();
             group.load(&mut stage.reader, &rows).await?;
         }
-        for candidate in stretch.iter_mut() {
-            stage.apply(group, candidate).await?;
-        }
-        stretch.retain(|candidate| candidate.rows() > 0);
-        tokio::task::consume_budget().await;
         Ok(())
     }
-
-    fn emit(&mut self, stretch: Vec<Candidate>) -> Result<()> {
-        let size = self.group.batches.size;
-        for Candidate {
-            columns: mut batch, ..
-        } in stretch
-        {
-            if batch.num_rows() > self.limit {
-                batch = batch.slice(0, self.limit);
-            }
-            self.limit -= batch.num_rows();
-            let is_waiting = self.coalescer.as_ref().is_some_and(|c| !c.is_empty());
-            if batch.num_rows() == 0 {
-                break;
-            } else if self.stages.len() == 1 || (batch.num_rows() == size && !is_waiting) {
-                self.ready.push_back(batch);
-            } else {
-                let coalescer = self
-                    .coalescer
-                    .get_or_insert_with(|| BatchCoalescer::new(batch.schema(), size));
-                coalescer.push_batch(batch)?;
-                self.ready
-                    .extend(std::iter::from_fn(|| coalescer.next_completed_batch()));
-            }
-        }
-        self.is_done |= self.limit == 0;
-        if let Some(coalescer) = self.coalescer.as_mut().filter(|_| self.is_done) {
-            coalescer.finish_buffered_batch()?;
-            self.ready
-                .extend(coalescer.next_completed_batch().map(trimmed));
-        }
-        Ok(())
-    }
-}
-
-/// The coalescer reserves room for a full batch, and operators would be charged for it.
-fn trimmed(batch: RecordBatch) -> RecordBatch {
-    let (schema, mut columns, rows) = batch.into_parts();
-    columns.iter_mut().for_each(|column| column.shrink_to_fit());
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    RecordBatch::try_new_with_options(schema, columns, &options).expect("only capacities changed")
 }
 
 fn is_share_dense(needed: usize, batches: usize) -> bool {

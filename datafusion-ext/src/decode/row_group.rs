@@ -5,7 +5,6 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use rangemap::RangeMap;
@@ -14,6 +13,7 @@ use super::StreamedFile;
 use super::column::Column;
 use super::pages::PageStore;
 use super::rows::Batches;
+use super::sliced::SlicedDecoder;
 use crate::layout::Group;
 
 /// The pages of one row group, shared by its readers.
@@ -37,7 +37,7 @@ pub(super) struct Reader {
     pub(super) leaves: Vec<usize>,
     /// Positions in the row group's columns, and in each one's readers.
     columns: Vec<(usize, usize)>,
-    pub(super) decoder: Option<ParquetRecordBatchReader>,
+    pub(super) decoder: Option<SlicedDecoder>,
     pub(super) next_batch: usize,
     /// Whether most batches are skipped, so that reading past a page would be waste.
     pub(super) is_sparse: bool,

@@ -92,16 +92,16 @@ impl Stage {
         group: &mut RowGroup,
         candidate: &mut Candidate,
     ) -> Result<bool> {
-        let decoded = group.read(&mut self.reader, candidate.batch).await?;
-        let decoded = match (decoded, &candidate.mask) {
+        let mask = candidate.mask.as_ref();
+        let decoded = group.read(&mut self.reader, candidate.batch, mask).await?;
+        let decoded = match (decoded, mask) {
             (None, None) => return Ok(false),
             (Some(decoded), None) if self.predicate.is_none() => {
-                candidate.columns = decoded;
+                candidate.columns = decoded.columns;
                 return Ok(true);
             }
-            (Some(decoded), None) => decoded,
-            (Some(decoded), Some(mask)) if decoded.num_rows() == mask.len() => {
-                filter_record_batch(&decoded, mask)?
+            (Some(decoded), _) if mask.is_none_or(|mask| mask.len() == decoded.rows) => {
+                decoded.columns
             }
             _ => return Err(group.uneven()),
         };
@@ -135,12 +135,12 @@ impl Stage {
     }
 }
 
-fn columns_of(batch: &RecordBatch) -> Vec<(FieldRef, ArrayRef)> {
+pub(super) fn columns_of(batch: &RecordBatch) -> Vec<(FieldRef, ArrayRef)> {
     let fields = batch.schema_ref().fields().iter().cloned();
     fields.zip(batch.columns().iter().cloned()).collect()
 }
 
-fn batch_of(
+pub(super) fn batch_of(
     columns: impl IntoIterator<Item = (FieldRef, ArrayRef)>,
     rows: usize,
 ) -> Result<RecordBatch> {

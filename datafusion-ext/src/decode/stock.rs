@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::parquet::DecodeResult;
+use datafusion::parquet::arrow::arrow_reader::RowSelectionPolicy;
 use datafusion::parquet::arrow::push_decoder::{
     ParquetPushDecoder, ParquetPushDecoderBuilder, RowGroupSelection,
 };
@@ -15,36 +16,36 @@ use datafusion::parquet::errors::{ParquetError, Result};
 use futures::FutureExt;
 
 use super::StreamedFile;
-use crate::layout::Group;
 
 pub(super) struct Stock {
     file: Arc<StreamedFile>,
+    found: Option<RecordBatch>,
     decoder: ParquetPushDecoder,
     /// It names the row group and the column, which stock's does not.
     error: Option<ParquetError>,
 }
 
 impl Stock {
-    /// For the rows after the first `offset`, at most `limit` of them.
+    /// Returns what streaming has `found`, and then at most `limit` matches in `rest`.
     pub(super) fn new(
         file: Arc<StreamedFile>,
-        group: &Group,
-        offset: usize,
-        limit: Option<usize>,
+        found: Option<RecordBatch>,
+        rest: RowGroupSelection,
+        limit: usize,
         error: ParquetError,
     ) -> Result<Self> {
         let plan = &file.plan;
-        let rows = RowGroupSelection::new(group.index, group.selection.clone());
         let mut builder = ParquetPushDecoderBuilder::new_with_metadata(plan.metadata.clone())
-            .with_row_group_selections(vec![rows])
+            .with_row_group_selections(vec![rest])
             .with_projection(plan.projection.clone())
             .with_batch_size(plan.batch_size)
-            .with_offset(offset);
+            .with_limit(limit)
+            // A mask and the cache decode dropped rows too. Whether they would depends on the
+            // matches, which are not stock's if a dynamic filter has tightened.
+            .with_row_selection_policy(RowSelectionPolicy::Selectors)
+            .with_max_predicate_cache_size(0);
         if let Some(filter) = plan.row_filter() {
             builder = builder.with_row_filter(filter);
-        }
-        if let Some(limit) = limit {
-            builder = builder.with_limit(limit);
         }
         let Ok(decoder) = builder.build() else {
             return Err(error);
@@ -57,12 +58,16 @@ impl Stock {
         let error = Some(error);
         Ok(Self {
             file,
+            found,
             decoder,
             error,
         })
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        if let Some(found) = self.found.take() {
+            return Ok(Some(found));
+        }
         // `parquet` trusts much of what a page says about itself.
         match AssertUnwindSafe(self.decode()).catch_unwind().await {
             Ok(Ok(batch)) => Ok(batch),

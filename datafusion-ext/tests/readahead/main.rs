@@ -24,6 +24,7 @@ mod scale;
 mod settings;
 mod simulation;
 mod strategies;
+mod streamed;
 mod support;
 mod thrift;
 mod versions;
