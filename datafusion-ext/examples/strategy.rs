@@ -15,7 +15,7 @@ use datafusion_readahead::{ReadAhead, ReadAheadExt, ScanMetrics, Situation, Stra
 struct Connections(u64);
 
 impl Strategy for Connections {
-    fn window(&self, situation: &Situation, _earned: u64) -> u64 {
+    fn window(&self, situation: &Situation, _advised: u64) -> u64 {
         self.0 * situation.bytes_per_round_trip()
     }
 

@@ -12,7 +12,7 @@ use crate::layout::overlap;
 #[derive(Default)]
 pub(super) struct Buffer {
     /// Disjoint, by start. Each lives while some of it is `unread`.
-    pieces: BTreeMap<u64, Staged>,
+    pieces: BTreeMap<u64, BufferedPiece>,
     /// Bytes that the decoder is yet to ask for.
     unread: RangeSet<u64>,
     /// Bytes that must not be fetched again.
@@ -22,7 +22,7 @@ pub(super) struct Buffer {
     pub(super) cancelled: Vec<Action>,
 }
 
-struct Staged {
+struct BufferedPiece {
     piece: Piece,
     /// Bytes that the decoder has not taken: wasted, if it never does.
     untaken: u64,
@@ -73,23 +73,23 @@ impl Buffer {
     pub(super) fn insert(&mut self, piece: Piece) {
         self.requested.insert(piece.range.clone());
         self.held += piece.held;
-        let staged = Staged {
+        let buffered = BufferedPiece {
             untaken: piece.range.end - piece.range.start,
             has_arrived: false,
             piece,
         };
-        self.pieces.insert(staged.piece.range.start, staged);
+        self.pieces.insert(buffered.piece.range.start, buffered);
     }
 
     /// Returns the bytes that are held of `pieces`.
     pub(super) fn record_arrival(&mut self, pieces: &[PieceId]) -> u64 {
         let mut bytes = 0;
         for id in pieces {
-            if let Some(staged) = self.pieces.get_mut(&id.start)
-                && staged.piece.id == *id
+            if let Some(buffered) = self.pieces.get_mut(&id.start)
+                && buffered.piece.id == *id
             {
-                staged.has_arrived = true;
-                bytes += staged.piece.held;
+                buffered.has_arrived = true;
+                bytes += buffered.piece.held;
             }
         }
         bytes
@@ -98,14 +98,14 @@ impl Buffer {
     /// The keys of the pieces that overlap `range`.
     fn keys(&self, range: &Range<u64>) -> Range<u64> {
         let before = self.pieces.range(..range.start).next_back();
-        let straddling = before.filter(|(_, staged)| staged.piece.range.end > range.start);
+        let straddling = before.filter(|(_, buffered)| buffered.piece.range.end > range.start);
         straddling.map_or(range.start, |(start, _)| *start)..range.end
     }
 
     pub(super) fn pieces(&self, range: &Range<u64>) -> impl Iterator<Item = &Piece> {
         self.pieces
             .range(self.keys(range))
-            .map(|(_, staged)| &staged.piece)
+            .map(|(_, buffered)| &buffered.piece)
     }
 
     /// The pieces that overlap `range`, each with its part of it.
@@ -117,7 +117,7 @@ impl Buffer {
     /// Whether no request for a part of `range` is in flight.
     pub(super) fn has_arrived(&self, range: &Range<u64>) -> bool {
         let mut pieces = self.pieces.range(self.keys(range));
-        pieces.all(|(_, staged)| staged.has_arrived)
+        pieces.all(|(_, buffered)| buffered.has_arrived)
     }
 
     /// The parts of `ranges` that no piece covers, sorted and disjoint.
@@ -140,7 +140,7 @@ impl Buffer {
 
     /// Hands `range` over to the decoder.
     pub(super) fn take(&mut self, range: &Range<u64>) {
-        for (_, Staged { piece, untaken, .. }) in self.pieces.range_mut(self.keys(range)) {
+        for (_, BufferedPiece { piece, untaken, .. }) in self.pieces.range_mut(self.keys(range)) {
             let taken = overlap(&piece.range, range);
             *untaken = untaken.saturating_sub(taken.end - taken.start);
         }
@@ -155,10 +155,10 @@ impl Buffer {
             .overlapping(range)
             .map(|unread| overlap(unread, range));
         let in_vain = unread.map(|unread| {
-            let staged = self
+            let buffered = self
                 .pieces(&unread)
                 .map(|piece| overlap(&piece.range, &unread));
-            staged.map(|range| range.end - range.start).sum::<u64>()
+            buffered.map(|range| range.end - range.start).sum::<u64>()
         });
         let in_vain = in_vain.sum();
         self.forget(range);
@@ -168,7 +168,8 @@ impl Buffer {
     fn forget(&mut self, range: &Range<u64>) {
         self.unread.remove(range.clone());
         let (keys, unread) = (self.keys(range), &self.unread);
-        let is_spent = |_: &u64, staged: &mut Staged| !unread.overlaps(&staged.piece.range);
+        let is_spent =
+            |_: &u64, buffered: &mut BufferedPiece| !unread.overlaps(&buffered.piece.range);
         for (_, spent) in self.pieces.extract_if(keys, is_spent) {
             self.held -= spent.piece.held;
             self.cancelled
@@ -178,8 +179,8 @@ impl Buffer {
 
     /// Drops the `chosen` among the pieces that were read ahead. They stay wanted.
     pub(super) fn evict(&mut self, chosen: impl Fn(&Piece) -> bool) {
-        let is_evicted = |_: &u64, s: &mut Staged| s.piece.held > 0 && chosen(&s.piece);
-        for (_, Staged { piece, untaken, .. }) in self.pieces.extract_if(.., is_evicted) {
+        let is_evicted = |_: &u64, s: &mut BufferedPiece| s.piece.held > 0 && chosen(&s.piece);
+        for (_, BufferedPiece { piece, untaken, .. }) in self.pieces.extract_if(.., is_evicted) {
             self.held -= piece.held;
             self.cancelled.push(Action::Cancel(piece.id, untaken));
             self.requested.remove(piece.range);

@@ -1,6 +1,6 @@
 //! Decides when a partition takes the next file from those that its siblings could steal.
 
-use super::{Action, Conditions, File, Partition, Scheduler};
+use super::{Action, Conditions, Partition, ScheduledFile, Scheduler};
 use crate::policy::{MIB, Outlook, TUNING};
 
 pub(super) struct Claims {
@@ -8,7 +8,7 @@ pub(super) struct Claims {
     /// The files that it has opened or claimed.
     taken: usize,
     /// The most that it may have taken by now.
-    earned: usize,
+    allowed: usize,
     /// The planned bytes and the footer's size of the latest file.
     latest: Option<(u64, u64)>,
     /// What is left of the window for more files.
@@ -17,15 +17,15 @@ pub(super) struct Claims {
 
 impl Claims {
     pub(super) fn new(partition: Partition) -> Self {
-        let earned = match partition.has_limit || partition.outlook == Outlook::Top {
+        let allowed = match partition.has_limit || partition.outlook == Outlook::Top {
             true => 1,
             false if partition.outlook.is_drained() => usize::MAX,
-            false => TUNING.files_earned,
+            false => TUNING.files_ahead_per_file,
         };
         Self {
             partition,
             taken: 0,
-            earned,
+            allowed,
             latest: None,
             room: 0,
         }
@@ -40,7 +40,7 @@ impl Claims {
     }
 
     /// A guess at what the scan will read of a file that has no plan yet.
-    pub(super) fn likely_bytes(&self, file: &File) -> u64 {
+    pub(super) fn likely_bytes(&self, file: &ScheduledFile) -> u64 {
         self.latest.map_or(MIB, |(bytes, _)| bytes).min(file.size)
     }
 
@@ -66,13 +66,13 @@ impl Scheduler {
         let (claims, unclaimed) = (&self.claims, conditions.unclaimed_files);
         let is_fair = claims.taken < claims.partition.files
             || (self.waiting_files() + 1) * claims.partition.siblings <= unclaimed;
-        let may_claim = is_fair && claims.room > 0 && claims.taken < claims.earned;
+        let may_claim = is_fair && claims.room > 0 && claims.taken < claims.allowed;
         if may_claim && unclaimed > 0 && self.strategy.opens_files_early() {
             self.actions.push(Action::OpenNext);
         }
     }
 
-    pub(super) fn claimed(&mut self, mut file: File, conditions: &Conditions) {
+    pub(super) fn claimed(&mut self, mut file: ScheduledFile, conditions: &Conditions) {
         let claims = &mut self.claims;
         let cost = claims.likely_bytes(&file) + claims.overhead_per_file();
         claims.room = claims.room.saturating_sub(cost);
@@ -83,7 +83,7 @@ impl Scheduler {
     }
 
     /// `claimed` is the file's position, if it was claimed.
-    pub(super) fn opened(&mut self, file: File, claimed: Option<usize>) {
+    pub(super) fn opened(&mut self, file: ScheduledFile, claimed: Option<usize>) {
         let at = claimed.unwrap_or_else(|| {
             let at = self.files.len() - self.waiting_files();
             self.claims.taken += 1;
@@ -104,11 +104,11 @@ impl Scheduler {
         self.window.record_abandoned(file.buffer.want_only([]));
         self.actions.append(&mut file.buffer.cancelled);
         // A file that was pruned says that the next may be too.
-        let earned = if file.is_planned {
-            TUNING.files_earned
+        let allowed = if file.is_planned {
+            TUNING.files_ahead_per_file
         } else {
             1
         };
-        self.claims.earned = self.claims.earned.saturating_add(earned);
+        self.claims.allowed = self.claims.allowed.saturating_add(allowed);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use crate::layout::{Group, Lane};
+use crate::layout::{Group, Sequence};
 use crate::memory::{Grant, Refusal};
 use crate::policy::Situation;
 
@@ -37,7 +37,7 @@ pub(crate) struct Conditions {
 /// What the scan will decode of one file.
 pub(crate) struct Plan {
     /// Empty if the footer is damaged: the file is then read as stock reads it.
-    pub(crate) groups: Vec<(Group, Vec<Lane>)>,
+    pub(crate) groups: Vec<(Group, Vec<Sequence>)>,
     pub(crate) footer_bytes: u64,
     /// What its row groups take in the file, with all their columns.
     pub(crate) stored_bytes: u64,
@@ -70,7 +70,7 @@ pub(crate) enum Event {
     /// A streaming decoder will not read these bytes.
     Skipped(Range<u64>),
     /// A stage of the streamed row group may be fetched up to this fraction of its rows.
-    Horizon(usize, f64),
+    FetchLimit(usize, f64),
     Arrived(Vec<PieceId>),
     /// There was no memory for these after all.
     Refused(Vec<PieceId>, Refusal),

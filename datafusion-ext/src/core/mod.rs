@@ -55,7 +55,7 @@ pub(crate) struct Scheduler {
     /// [`Partition::bytes`].
     assigned: u64,
     /// The file being decoded, then those claimed to come after it.
-    files: VecDeque<File>,
+    files: VecDeque<ScheduledFile>,
     window: Window,
     claims: Claims,
     pace: Pace,
@@ -66,7 +66,7 @@ pub(crate) struct Scheduler {
     actions: Vec<Action>,
 }
 
-struct File {
+struct ScheduledFile {
     id: FileId,
     size: u64,
     buffer: Buffer,
@@ -79,7 +79,7 @@ struct File {
     is_premature: bool,
 }
 
-impl File {
+impl ScheduledFile {
     fn new(id: FileId, size: u64) -> Self {
         Self {
             id,
@@ -125,8 +125,8 @@ impl Scheduler {
         conditions: &Conditions,
     ) -> Vec<Action> {
         match (event, self.files.iter().position(|known| known.id == file)) {
-            (Event::Claimed(size), _) => self.claimed(File::new(file, size), conditions),
-            (Event::Opened(size), at) => self.opened(File::new(file, size), at),
+            (Event::Claimed(size), _) => self.claimed(ScheduledFile::new(file, size), conditions),
+            (Event::Opened(size), at) => self.opened(ScheduledFile::new(file, size), at),
             (event, Some(at)) => self.handle_known(at, event, conditions),
             (_, None) => {}
         }
@@ -156,7 +156,9 @@ impl Scheduler {
             Event::PageDemand(needs) => self.page_demand(at, &needs, conditions),
             Event::Served(bytes) => self.send_in_background(at, bytes, conditions),
             Event::Skipped(range) => window.record_abandoned(file.buffer.abandon(&range)),
-            Event::Horizon(stage, horizon) => file.schedule.set_horizon(stage, horizon),
+            Event::FetchLimit(stage, fetch_limit) => {
+                file.schedule.set_fetch_limit(stage, fetch_limit)
+            }
             Event::Arrived(pieces) => {
                 let bytes = file.buffer.record_arrival(&pieces);
                 if !self.is_active && bytes > 0 {
@@ -210,10 +212,10 @@ impl Scheduler {
     /// The strategy's window, for the row group being decoded or for those beyond it.
     fn window_size(&self, is_current_group: bool, conditions: &Conditions) -> u64 {
         let situation = &conditions.situation;
-        let earned = self.window.size(is_current_group, conditions);
+        let advised = self.window.size(is_current_group, conditions);
         let size = self
             .strategy
-            .window(situation, earned.min(situation.budget));
+            .window(situation, advised.min(situation.budget));
         size.min(situation.budget).min(self.window.ceiling())
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::schedule::Schedule;
-use super::window::Appetite;
+use super::window::Confidence;
 use super::{Action, Conditions, Plan, Scheduler};
 use crate::policy::{Outlook, TUNING};
 
@@ -34,13 +34,13 @@ impl Scheduler {
         if !self.is_active {
             // Its dynamic filters are still open.
             let is_expected = (self.outlook == Outlook::Probe && !plan.has_row_filter)
-                || self.appetite(&plan) == Appetite::Certain;
-            self.window.set_appetite(match is_expected {
-                true => Appetite::Expected,
+                || self.confidence(&plan) == Confidence::Certain;
+            self.window.set_confidence(match is_expected {
+                true => Confidence::Expected,
                 false if matches!(self.outlook, Outlook::Partial | Outlook::Top) => {
-                    Appetite::Doubtful
+                    Confidence::Doubtful
                 }
-                false => Appetite::Likely,
+                false => Confidence::Likely,
             });
         }
         let file = &mut self.files[at];
@@ -57,7 +57,7 @@ impl Scheduler {
     pub(super) fn planned(&mut self, at: usize, plan: Plan, conditions: &Conditions) {
         self.give_head_start(&plan, conditions);
         self.window.stand_in(plan.stored_bytes, self.assigned);
-        self.window.set_appetite(self.appetite(&plan));
+        self.window.set_confidence(self.confidence(&plan));
         let file = &mut self.files[at];
         (file.schedule, file.is_planned) = (Schedule::new(plan.groups), true);
         let in_vain = file.buffer.want_only(file.schedule.ranges());
@@ -75,13 +75,13 @@ impl Scheduler {
         }
     }
 
-    fn appetite(&self, plan: &Plan) -> Appetite {
+    fn confidence(&self, plan: &Plan) -> Confidence {
         if self.outlook == Outlook::Partial || plan.has_limit || plan.has_dynamic_filter {
-            Appetite::Doubtful
+            Confidence::Doubtful
         } else if self.outlook.is_drained() && !plan.has_row_filter {
-            Appetite::Certain
+            Confidence::Certain
         } else {
-            Appetite::Likely
+            Confidence::Likely
         }
     }
 

@@ -6,18 +6,18 @@ use std::ops::Range;
 use super::buffer::Buffer;
 use super::cut::{Next, Shape};
 use super::window::Window;
-use crate::layout::{Group, Lane, length_of};
+use crate::layout::{Group, Sequence, length_of};
 use crate::policy::TUNING;
 
 #[derive(Default)]
 pub(super) struct Schedule {
     /// In the order of decoding.
-    groups: Vec<(Group, Vec<Track>)>,
+    groups: Vec<(Group, Vec<SequenceCursor>)>,
     /// From an index in the file to a position in `groups`.
     positions: HashMap<usize, usize>,
-    /// Every range of every lane, by offset.
+    /// Every range of every sequence, by offset.
     spans: Vec<Span>,
-    bloom_filters: Track,
+    bloom_filters: SequenceCursor,
     /// The row group being decoded.
     current: usize,
     /// Earlier row groups have nothing to request, as of the window's `epoch`.
@@ -28,19 +28,19 @@ pub(super) struct Schedule {
 struct Span {
     range: Range<u64>,
     group: usize,
-    track: usize,
+    cursor: usize,
 }
 
-/// A lane, and how far its requests and its decoder have come.
+/// A sequence, and how far its requests and its decoder have come.
 #[derive(Default)]
-struct Track {
-    lane: Lane,
+struct SequenceCursor {
+    sequence: Sequence,
     /// Earlier ranges have nothing to request.
     next: usize,
     taken: u64,
     is_retired: bool,
-    /// The fraction of the lane that a streaming decoder allows to be requested.
-    horizon: Option<f64>,
+    /// The fraction of the sequence that a streaming decoder allows to be requested.
+    fetch_limit: Option<f64>,
 }
 
 pub(super) enum Step {
@@ -60,17 +60,17 @@ pub(super) enum Need {
     LaterGroup,
 }
 
-impl Track {
-    fn new(lane: Lane) -> Self {
+impl SequenceCursor {
+    fn new(sequence: Sequence) -> Self {
         Self {
-            lane,
+            sequence,
             ..Self::default()
         }
     }
 
     fn first_unrequested(&mut self, buffer: &Buffer) -> Option<Range<u64>> {
         loop {
-            match buffer.first_unrequested(self.lane.ranges.get(self.next)?) {
+            match buffer.first_unrequested(self.sequence.ranges.get(self.next)?) {
                 None => self.next += 1,
                 found => return found,
             }
@@ -79,8 +79,8 @@ impl Track {
 
     /// The share of the row group's rows that come before `offset`, roughly.
     fn progress(&self, offset: u64) -> f64 {
-        match (self.lane.ranges.first(), self.lane.ranges.last()) {
-            (Some(first), Some(last)) if self.lane.is_paced => {
+        match (self.sequence.ranges.first(), self.sequence.ranges.last()) {
+            (Some(first), Some(last)) if self.sequence.is_paced => {
                 (offset - first.start) as f64 / (last.end - first.start) as f64
             }
             _ => 0.0,
@@ -88,45 +88,54 @@ impl Track {
     }
 
     fn is_open(&self, offset: u64, group: &Group, window: &Window) -> bool {
-        match self.horizon {
-            Some(horizon) => self.progress(offset) < horizon,
-            None => window.admits_stage(self.lane.stage, group.bytes),
+        match self.fetch_limit {
+            Some(fetch_limit) => self.progress(offset) < fetch_limit,
+            None => window.admits_stage(self.sequence.stage, group.bytes),
         }
     }
 
     fn retire(&mut self, buffer: &mut Buffer, window: &mut Window) {
         if !std::mem::replace(&mut self.is_retired, true) {
-            let in_vain = self.lane.ranges.iter().map(|range| buffer.abandon(range));
+            let in_vain = self
+                .sequence
+                .ranges
+                .iter()
+                .map(|range| buffer.abandon(range));
             window.record_abandoned(in_vain.sum());
-            self.next = self.lane.ranges.len();
+            self.next = self.sequence.ranges.len();
         }
     }
 
-    /// Retires a lane that the decoder has passed, and learns how much of it was used.
+    /// Retires a sequence that the decoder has passed, and learns how much of it was used.
     fn finish(&mut self, buffer: &mut Buffer, window: &mut Window) {
         if !self.is_retired {
-            window.record_usage(self.lane.stage, length_of(&self.lane.ranges), self.taken);
+            window.record_usage(
+                self.sequence.stage,
+                length_of(&self.sequence.ranges),
+                self.taken,
+            );
             self.retire(buffer, window);
         }
     }
 }
 
 impl Schedule {
-    pub(super) fn new(layout: Vec<(Group, Vec<Lane>)>) -> Self {
+    pub(super) fn new(layout: Vec<(Group, Vec<Sequence>)>) -> Self {
         let mut schedule = Self::default();
-        for (position, (group, lanes)) in layout.into_iter().enumerate() {
-            for (track, lane) in lanes.iter().enumerate() {
-                let ranges = lane.ranges.iter().cloned();
+        for (position, (group, sequences)) in layout.into_iter().enumerate() {
+            for (cursor, sequence) in sequences.iter().enumerate() {
+                let ranges = sequence.ranges.iter().cloned();
                 schedule.spans.extend(ranges.map(|range| Span {
                     range,
                     group: position,
-                    track,
+                    cursor,
                 }));
             }
             schedule.positions.insert(group.index, position);
-            schedule
-                .groups
-                .push((group, lanes.into_iter().map(Track::new).collect()));
+            schedule.groups.push((
+                group,
+                sequences.into_iter().map(SequenceCursor::new).collect(),
+            ));
         }
         schedule.spans.sort_by_key(|span| span.range.start);
         schedule
@@ -143,20 +152,20 @@ impl Schedule {
     pub(super) fn set_bloom_filters(&mut self, mut ranges: Vec<Range<u64>>) {
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|later, earlier| later.start < earlier.end);
-        self.bloom_filters = Track::new(Lane {
+        self.bloom_filters = SequenceCursor::new(Sequence {
             ranges,
-            ..Lane::default()
+            ..Sequence::default()
         });
     }
 
     /// Looks at everything again, after requests were dropped.
     pub(super) fn rewind(&mut self) {
         self.next = self.current;
-        let tracks = self.groups[self.current..]
+        let cursors = self.groups[self.current..]
             .iter_mut()
-            .flat_map(|(_, tracks)| tracks);
-        for track in tracks.chain([&mut self.bloom_filters]) {
-            track.next = 0;
+            .flat_map(|(_, cursors)| cursors);
+        for cursor in cursors.chain([&mut self.bloom_filters]) {
+            cursor.next = 0;
         }
     }
 
@@ -173,10 +182,10 @@ impl Schedule {
     }
 
     fn advance(&mut self, position: usize, buffer: &mut Buffer, window: &mut Window) {
-        for (_, tracks) in self.groups.iter_mut().take(position).skip(self.current) {
-            tracks
+        for (_, cursors) in self.groups.iter_mut().take(position).skip(self.current) {
+            cursors
                 .iter_mut()
-                .for_each(|track| track.finish(buffer, window));
+                .for_each(|cursor| cursor.finish(buffer, window));
         }
         self.current = self.current.max(position.min(self.groups.len()));
     }
@@ -188,10 +197,10 @@ impl Schedule {
 
     pub(super) fn prune(&mut self, index: usize, buffer: &mut Buffer, window: &mut Window) {
         if let Some(position) = self.positions.get(&index) {
-            let tracks = &mut self.groups[*position].1;
-            tracks
+            let cursors = &mut self.groups[*position].1;
+            cursors
                 .iter_mut()
-                .for_each(|track| track.retire(buffer, window));
+                .for_each(|cursor| cursor.retire(buffer, window));
         }
     }
 
@@ -211,9 +220,9 @@ impl Schedule {
         for range in ranges {
             let span = self.spans.get(self.first_span_after(range.start));
             if let Some(span) = span.filter(|span| span.range.start < range.end) {
-                let track = &mut self.groups[span.group].1[span.track];
-                track.taken += range.end - range.start;
-                last = last.max(Some((span.group, track.lane.stage)));
+                let cursor = &mut self.groups[span.group].1[span.cursor];
+                cursor.taken += range.end - range.start;
+                last = last.max(Some((span.group, cursor.sequence.stage)));
             }
         }
         // A filter may have emptied the row groups in between, without a word.
@@ -222,26 +231,26 @@ impl Schedule {
         Some(stage)
     }
 
-    fn current_tracks(&mut self) -> impl Iterator<Item = &mut Track> {
+    fn current_cursors(&mut self) -> impl Iterator<Item = &mut SequenceCursor> {
         self.groups
             .get_mut(self.current)
             .into_iter()
-            .flat_map(|(_, tracks)| tracks)
+            .flat_map(|(_, cursors)| cursors)
     }
 
     /// The decoder needs no more of the current row group's stages up to `stage`.
     pub(super) fn finish_stage(&mut self, stage: usize, buffer: &mut Buffer, window: &mut Window) {
-        let tracks = self
-            .current_tracks()
-            .filter(|track| track.lane.stage <= stage);
-        tracks.for_each(|track| track.finish(buffer, window));
+        let cursors = self
+            .current_cursors()
+            .filter(|cursor| cursor.sequence.stage <= stage);
+        cursors.for_each(|cursor| cursor.finish(buffer, window));
     }
 
-    pub(super) fn set_horizon(&mut self, stage: usize, horizon: f64) {
-        let tracks = self
-            .current_tracks()
-            .filter(|track| track.lane.stage == stage);
-        tracks.for_each(|track| track.horizon = Some(horizon));
+    pub(super) fn set_fetch_limit(&mut self, stage: usize, fetch_limit: f64) {
+        let cursors = self
+            .current_cursors()
+            .filter(|cursor| cursor.sequence.stage == stage);
+        cursors.for_each(|cursor| cursor.fetch_limit = Some(fetch_limit));
         self.next = self.current;
     }
 
@@ -256,7 +265,7 @@ impl Schedule {
     ) -> Step {
         let may_bridge = |gap: &Range<u64>| buffer.is_unrequested(gap);
         if let Some(first) = self.bloom_filters.first_unrequested(buffer) {
-            let rest = self.bloom_filters.lane.ranges[self.bloom_filters.next + 1..].iter();
+            let rest = self.bloom_filters.sequence.ranges[self.bloom_filters.next + 1..].iter();
             let rest = rest.take_while(|range| buffer.is_unrequested(range));
             let rest = rest.cloned().map(|range| Next {
                 range,
@@ -272,16 +281,19 @@ impl Schedule {
             self.next = self.current;
         }
         self.next = self.next.max(self.current);
-        while let Some((group, tracks)) = self.groups.get_mut(self.next) {
-            let paced = tracks.iter().filter(|track| track.lane.is_paced).count() as u64;
+        while let Some((group, cursors)) = self.groups.get_mut(self.next) {
+            let paced = cursors
+                .iter()
+                .filter(|cursor| cursor.sequence.is_paced)
+                .count() as u64;
             let (mut furthest_behind, mut is_held_back) = (None, false);
-            for track in tracks {
-                let Some(range) = track.first_unrequested(buffer) else {
+            for cursor in cursors {
+                let Some(range) = cursor.first_unrequested(buffer) else {
                     continue;
                 };
-                let rank = (track.progress(range.start), range.start);
-                if !track.is_open(range.start, group, window) {
-                    is_held_back |= track.lane.is_paced;
+                let rank = (cursor.progress(range.start), range.start);
+                if !cursor.is_open(range.start, group, window) {
+                    is_held_back |= cursor.sequence.is_paced;
                 } else if furthest_behind
                     .as_ref()
                     .is_none_or(|(least, _)| rank < *least)
@@ -321,14 +333,18 @@ impl Schedule {
         let pairs = self.spans[at..].windows(2);
         let joins = pairs.map_while(move |pair| {
             let [before, span] = [&pair[0], &pair[1]];
-            let track = |span: &Span| &self.groups[span.group].1[span.track];
-            let is_same_lane = (before.group, before.track) == (span.group, span.track);
-            let is_unpaced = !track(before).lane.is_paced && !track(span).lane.is_paced;
+            let cursor = |span: &Span| &self.groups[span.group].1[span.cursor];
+            let is_same_sequence = (before.group, before.cursor) == (span.group, span.cursor);
+            let is_unpaced = !cursor(before).sequence.is_paced && !cursor(span).sequence.is_paced;
             let is_in_order = span.group == before.group || span.group == before.group + 1;
-            (is_same_lane || (is_unpaced && is_in_order)).then_some((before, span, track(span)))
+            (is_same_sequence || (is_unpaced && is_in_order)).then_some((
+                before,
+                span,
+                cursor(span),
+            ))
         });
-        joins.map_while(move |(before, span, track)| {
-            let is_wanted = track.is_open(span.range.start, &self.groups[span.group].0, window)
+        joins.map_while(move |(before, span, cursor)| {
+            let is_wanted = cursor.is_open(span.range.start, &self.groups[span.group].0, window)
                 && buffer.first_unrequested(&span.range).as_ref() == Some(&span.range);
             is_wanted.then(|| Next {
                 range: span.range.clone(),
@@ -342,8 +358,8 @@ impl Schedule {
         &mut self,
         buffer: &Buffer,
     ) -> impl Iterator<Item = Vec<Range<u64>>> {
-        let unrequested = |(_, tracks): &(Group, Vec<Track>)| {
-            let ranges = tracks.iter().flat_map(|track| &track.lane.ranges);
+        let unrequested = |(_, cursors): &(Group, Vec<SequenceCursor>)| {
+            let ranges = cursors.iter().flat_map(|cursor| &cursor.sequence.ranges);
             let mut ranges: Vec<_> = ranges
                 .filter_map(|range| buffer.first_unrequested(range))
                 .collect();

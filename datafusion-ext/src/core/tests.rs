@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::layout::{Group, Lane};
+use crate::layout::{Group, Sequence};
 use crate::memory::Grant;
 use crate::policy::{MIB, Policy, Situation};
 
@@ -42,9 +42,9 @@ fn group(index: u64) -> Range<u64> {
 /// Row groups of one MiB.
 fn plan(groups: usize) -> Plan {
     let group = |index| {
-        let lane = Lane {
+        let sequence = Sequence {
             ranges: vec![group(index as u64)],
-            ..Lane::default()
+            ..Sequence::default()
         };
         let group = Group {
             index,
@@ -53,7 +53,7 @@ fn plan(groups: usize) -> Plan {
             is_streamed: false,
             bytes: MIB,
         };
-        (group, vec![lane])
+        (group, vec![sequence])
     };
     Plan {
         groups: (0..groups).map(group).collect(),

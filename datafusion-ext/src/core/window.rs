@@ -1,6 +1,6 @@
 //! Decides how many bytes one partition may hold ahead, and of which columns.
 //!
-//! Read-ahead earns its bytes: the window starts small and grows with what the
+//! As in TCP's slow start, the window starts small and grows with what the
 //! decoder consumes, for as long as that has to wait. Before the scan is first polled,
 //! it grows with what has arrived, up to a few first windows.
 
@@ -11,7 +11,7 @@ use crate::policy::{MIB, TUNING};
 
 /// How sure the scan is to need what its plan lists.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Appetite {
+pub(super) enum Confidence {
     /// Nothing can end it early.
     Certain,
     /// It will be certain, unless a join's filter prunes it first.
@@ -27,7 +27,7 @@ pub(super) struct Window {
     siblings: u64,
     /// Those of them that have something to read.
     partitions: u64,
-    appetite: Appetite,
+    confidence: Confidence,
     consumed: u64,
     /// A window that has kept the decoder busy since then is large enough.
     consumed_at_stall: u64,
@@ -63,7 +63,7 @@ impl Window {
         Self {
             partitions: partitions.max(1) as u64,
             siblings: partitions.max(1) as u64,
-            appetite: Appetite::Likely,
+            confidence: Confidence::Likely,
             consumed: 0,
             consumed_at_stall: 0,
             last_demand: 0,
@@ -91,29 +91,29 @@ impl Window {
         (TUNING.first_window / self.partitions).max(MIB)
     }
 
-    pub(super) fn set_appetite(&mut self, appetite: Appetite) {
-        self.appetite = appetite;
+    pub(super) fn set_confidence(&mut self, confidence: Confidence) {
+        self.confidence = confidence;
     }
 
     /// The most bytes to hold, for a request within the row group being decoded
     /// (which stock DataFusion would fetch whole) or beyond it.
     pub(super) fn size(&self, is_current_group: bool, conditions: &Conditions) -> u64 {
         let risk = |time| self.risk(time, conditions);
-        let (situation, earned) = (
+        let (situation, grown) = (
             &conditions.situation,
             self.consumed_at_stall.saturating_mul(TUNING.growth),
         );
         let at_stake = risk(situation.latency.max(TUNING.link_time));
-        let size = match self.appetite {
-            Appetite::Certain => (self.first() + earned).max(self.first() * TUNING.growth),
-            Appetite::Doubtful if !is_current_group => {
+        let size = match self.confidence {
+            Confidence::Certain => (self.first() + grown).max(self.first() * TUNING.growth),
+            Confidence::Doubtful if !is_current_group => {
                 return self.affordable(conditions).saturating_sub(self.abandoned);
             }
             // The link may idle until the scan is polled, and then be too slow for its decoder.
-            Appetite::Expected => (2 * self.first() + self.arrived)
+            Confidence::Expected => (2 * self.first() + self.arrived)
                 .min(self.first() * TUNING.growth)
                 .min(2 * at_stake),
-            _ => self.first().min(at_stake) + earned,
+            _ => self.first().min(at_stake) + grown,
         };
         match is_current_group {
             true => size.max(situation.least_streaming_window()),
@@ -223,7 +223,7 @@ mod tests {
     #[test]
     fn a_doubtful_scan_pays_for_what_it_abandons() {
         let mut window = Window::new(1);
-        window.set_appetite(Appetite::Doubtful);
+        window.set_confidence(Confidence::Doubtful);
         window.record_demand(20 * MIB, true);
         window.record_demand(0, true);
         assert_eq!(
@@ -238,7 +238,7 @@ mod tests {
     }
 
     #[test]
-    fn what_the_pool_took_back_is_earned_again_by_use() {
+    fn what_the_pool_took_back_returns_with_use() {
         let mut window = Window::new(1);
         window.limit_to(4 * MIB);
         assert_eq!(window.ceiling(), 4 * MIB);
@@ -250,7 +250,7 @@ mod tests {
     #[test]
     fn a_tight_pool_shortens_the_window_while_operators_keep_what_they_get() {
         let mut window = Window::new(1);
-        window.set_appetite(Appetite::Certain);
+        window.set_confidence(Confidence::Certain);
         window.record_demand(20 * MIB, false);
         window.record_demand(0, false);
         let sizes = [0, 8 * MIB].map(|operators| {
@@ -267,9 +267,14 @@ mod tests {
             link: 1e6,
             ..conditions(0)
         };
-        let sizes = [Appetite::Certain, Appetite::Likely, Appetite::Doubtful].map(|appetite| {
+        let sizes = [
+            Confidence::Certain,
+            Confidence::Likely,
+            Confidence::Doubtful,
+        ]
+        .map(|confidence| {
             let mut window = Window::new(1);
-            window.set_appetite(appetite);
+            window.set_confidence(confidence);
             window.size(false, &thin)
         });
         assert_eq!(sizes, [48 * MIB, 200_000, 50_000]);

@@ -12,7 +12,7 @@ use datafusion::parquet::arrow::arrow_reader::{
 };
 use datafusion::parquet::errors::{ParquetError, Result};
 
-use super::row_group::{Reader, RowGroup};
+use super::row_group::{RowGroup, StageReader};
 use super::sliced::{COLUMNS_AT_ONCE, Decoded, SlicedDecoder};
 
 /// Past this many rows, a new reader that skips them beats decoding them.
@@ -22,7 +22,7 @@ impl RowGroup {
     /// The rows in `mask` of batch number `batch`, which is after any that `reader` has returned.
     pub(super) async fn read(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut StageReader,
         batch: usize,
         mask: Option<&BooleanArray>,
     ) -> Result<Option<Decoded>> {
@@ -52,7 +52,7 @@ impl RowGroup {
 
     async fn read_next(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut StageReader,
         mask: Option<&BooleanArray>,
     ) -> Result<Option<Decoded>> {
         let batch = reader.next_batch;
@@ -131,7 +131,7 @@ impl RowGroup {
     /// notice, so decode as it does, from whole chunks, before blaming the file.
     async fn replay(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut StageReader,
         rows: &Range<usize>,
         mask: Option<&BooleanArray>,
     ) -> Result<Option<Decoded>> {
@@ -146,7 +146,7 @@ impl RowGroup {
     }
 
     /// The error for the first column that fails when it is decoded alone.
-    fn blame(&self, reader: &Reader, cause: impl Display) -> ParquetError {
+    fn blame(&self, reader: &StageReader, cause: impl Display) -> ParquetError {
         let root = |leaf: &usize| self.schema().get_column_root_idx(*leaf);
         for leaves in reader.leaves.chunk_by(|a, b| root(a) == root(b)) {
             let mut decoder = None;

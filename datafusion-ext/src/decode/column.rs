@@ -9,7 +9,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use rangemap::RangeSet;
 
-use super::header::{Header, Kind, Unreadable};
+use super::header::{Header, PageKind, Unreadable};
 use super::pages::PageStore;
 use crate::layout::{Group, chunk_range, column_ranges, is_orderly, page_range};
 use crate::policy::MIB;
@@ -245,13 +245,15 @@ impl Column {
                     self.lose_track("a page ends past its column chunk");
                     break;
                 }
-                Kind::DataV1 { .. } if self.is_repeated => {
+                PageKind::DataV1 { .. } if self.is_repeated => {
                     self.guide =
                         Guide::AwaitingHint("it is repeated, in V1 pages without an offset index");
                     break;
                 }
-                Kind::Dictionary { .. } => None,
-                Kind::DataV1 { values: rows } | Kind::DataV2 { rows } => Some(rows as usize),
+                PageKind::Dictionary { .. } => None,
+                PageKind::DataV1 { values: rows } | PageKind::DataV2 { rows } => {
+                    Some(rows as usize)
+                }
             };
             self.next_header = bytes.end;
             if let Some(rows) = rows {
@@ -282,9 +284,11 @@ impl Column {
             ));
         }
         match header.kind {
-            Kind::Dictionary { values } if values / 8 > size.max(header.compressed_size) => Err(
-                format!("a dictionary of {size} bytes claims {values} values"),
-            ),
+            PageKind::Dictionary { values } if values / 8 > size.max(header.compressed_size) => {
+                Err(format!(
+                    "a dictionary of {size} bytes claims {values} values"
+                ))
+            }
             _ => Ok(()),
         }
     }

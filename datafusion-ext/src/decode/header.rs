@@ -21,11 +21,11 @@ pub(super) struct Header {
     pub(super) length: u64,
     pub(super) compressed_size: u64,
     pub(super) uncompressed_size: u64,
-    pub(super) kind: Kind,
+    pub(super) kind: PageKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum PageKind {
     Dictionary {
         values: u64,
     },
@@ -48,18 +48,18 @@ pub(super) enum Unreadable {
 type Result<T> = std::result::Result<T, Unreadable>;
 
 /// The first three `i32` fields of a struct, by field id, where they are not negative.
-type Counts = [Option<u64>; 4];
+type IntFields = [Option<u64>; 4];
 
 impl Header {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
         let mut input = Input(bytes);
-        let mut nested = [Counts::default(); 9];
+        let mut nested = [IntFields::default(); 9];
         let [_, page_type, uncompressed_size, compressed_size] =
             input.read_struct(&mut nested, 0)?;
         let kind = match page_type {
-            Some(0) => nested[5][1].map(|values| Kind::DataV1 { values }),
-            Some(2) => nested[7][1].map(|values| Kind::Dictionary { values }),
-            Some(3) => nested[8][3].map(|rows| Kind::DataV2 { rows }),
+            Some(0) => nested[5][1].map(|values| PageKind::DataV1 { values }),
+            Some(2) => nested[7][1].map(|values| PageKind::Dictionary { values }),
+            Some(3) => nested[8][3].map(|rows| PageKind::DataV2 { rows }),
             _ => None,
         };
         Ok(Self {
@@ -108,8 +108,8 @@ impl Input<'_> {
     }
 
     /// Fills `nested`, by field id, from the structs within this one.
-    fn read_struct(&mut self, nested: &mut [Counts], depth: usize) -> Result<Counts> {
-        let (mut counts, mut id) = (Counts::default(), 0);
+    fn read_struct(&mut self, nested: &mut [IntFields], depth: usize) -> Result<IntFields> {
+        let (mut counts, mut id) = (IntFields::default(), 0);
         loop {
             let field = self.byte()?;
             id = match field >> 4 {
@@ -152,7 +152,7 @@ mod tests {
             length: V1.len() as u64,
             compressed_size: 64,
             uncompressed_size: 100,
-            kind: Kind::DataV1 { values: 3 },
+            kind: PageKind::DataV1 { values: 3 },
         };
         assert_eq!(Header::parse(&[V1, &[0xff; 4]].concat()), Ok(header));
     }

@@ -161,7 +161,7 @@ impl Pipeline {
             if is_dense && !is_share_dense(stretch.len(), self.next_batch - first_batch) {
                 is_dense = false;
                 (1..self.stages.len())
-                    .for_each(|stage| self.group.file.source.set_horizon(stage, 0.0));
+                    .for_each(|stage| self.group.file.source.set_fetch_limit(stage, 0.0));
             }
             tokio::task::consume_budget().await;
         }
@@ -178,7 +178,7 @@ impl Pipeline {
         let (group, stage) = (&mut self.group, &mut self.stages[number]);
         let is_dense = is_share_dense(stretch.len(), batches);
         stage.reader.is_sparse = !is_dense && group.can_skip(&stage.reader);
-        let horizon = match stretch.last() {
+        let fetch_limit = match stretch.last() {
             _ if is_dense => 1.0,
             // Without an index, every page up to the last match must be read.
             Some(last) if !stage.reader.is_sparse => {
@@ -186,7 +186,7 @@ impl Pipeline {
             }
             _ => 0.0,
         };
-        group.file.source.set_horizon(number, horizon);
+        group.file.source.set_fetch_limit(number, fetch_limit);
         if stage.reader.is_sparse {
             let rows: Vec<_> = stretch
                 .iter()

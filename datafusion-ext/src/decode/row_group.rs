@@ -33,7 +33,7 @@ pub(super) struct RowGroup {
 }
 
 /// Some columns of a row group, and how far they are decoded.
-pub(super) struct Reader {
+pub(super) struct StageReader {
     pub(super) leaves: Vec<usize>,
     /// Positions in the row group's columns, and in each one's readers.
     columns: Vec<(usize, usize)>,
@@ -85,7 +85,7 @@ impl RowGroup {
         self.corrupt(&leaves, "the pages of one hold too few or too many rows")
     }
 
-    pub(super) fn reader(&mut self, leaves: Vec<usize>) -> Result<Reader> {
+    pub(super) fn reader(&mut self, leaves: Vec<usize>) -> Result<StageReader> {
         let mut columns = vec![];
         for &leaf in &leaves {
             let position = *self.positions.entry(leaf).or_insert(self.columns.len());
@@ -103,7 +103,7 @@ impl RowGroup {
             columns.push((position, readers.len()));
             readers.push(0);
         }
-        Ok(Reader {
+        Ok(StageReader {
             leaves,
             columns,
             decoder: None,
@@ -116,7 +116,7 @@ impl RowGroup {
         self.columns.iter().map(|(column, _)| column.bytes()).sum()
     }
 
-    pub(super) fn can_skip(&self, reader: &Reader) -> bool {
+    pub(super) fn can_skip(&self, reader: &StageReader) -> bool {
         reader
             .columns
             .iter()
@@ -126,7 +126,7 @@ impl RowGroup {
     /// What `reader` must load next for `rows`, each with its column.
     pub(super) fn needs(
         &mut self,
-        reader: &Reader,
+        reader: &StageReader,
         rows: &[Range<usize>],
     ) -> Result<Vec<(Range<u64>, u64)>> {
         let mut needs = vec![];
@@ -148,7 +148,11 @@ impl RowGroup {
     }
 
     /// Loads the pages that hold `rows`, for all of the reader's columns at once.
-    pub(super) async fn load(&mut self, reader: &mut Reader, rows: &[Range<usize>]) -> Result<()> {
+    pub(super) async fn load(
+        &mut self,
+        reader: &mut StageReader,
+        rows: &[Range<usize>],
+    ) -> Result<()> {
         loop {
             let needs = self.needs(reader, rows)?;
             let mut has_new_guide = false;
@@ -188,7 +192,7 @@ impl RowGroup {
     }
 
     /// Frees what no reader needs, now that `reader` needs nothing before `row`.
-    pub(super) fn release_before(&mut self, reader: &Reader, row: usize) {
+    pub(super) fn release_before(&mut self, reader: &StageReader, row: usize) {
         for &(position, which) in &reader.columns {
             let (column, readers) = &mut self.columns[position];
             readers[which] = row;
@@ -201,7 +205,7 @@ impl RowGroup {
 
     pub(super) async fn load_and_check(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut StageReader,
         rows: &Range<usize>,
     ) -> Result<()> {
         self.load(reader, std::slice::from_ref(rows)).await?;
@@ -215,7 +219,7 @@ impl RowGroup {
     }
 
     /// Loads the reader's columns whole from now on.
-    pub(super) fn start_over(&mut self, reader: &Reader) {
+    pub(super) fn start_over(&mut self, reader: &StageReader) {
         for (position, _) in &reader.columns {
             let column = &mut self.columns[*position].0;
             column.start_over(&self.store);

@@ -29,5 +29,5 @@ pub(crate) trait PageSource: Send + Sync {
     fn skip(&self, range: Range<u64>);
 
     /// Lets a filter stage of the row group be fetched up to a fraction of its rows.
-    fn set_horizon(&self, stage: usize, horizon: f64);
+    fn set_fetch_limit(&self, stage: usize, fetch_limit: f64);
 }

@@ -11,11 +11,11 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::parquet::arrow::arrow_reader::ArrowPredicate;
 use datafusion::parquet::errors::Result;
 
-use super::row_group::{Reader, RowGroup};
+use super::row_group::{RowGroup, StageReader};
 
 pub(super) struct Stage {
     /// Decodes the columns that no earlier stage has.
-    pub(super) reader: Reader,
+    pub(super) reader: StageReader,
     new_columns: usize,
     /// The stage's columns, as positions among those of all stages so far.
     inputs: Vec<usize>,

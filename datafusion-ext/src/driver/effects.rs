@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::request::{Part, Piece, Unsent};
 use super::source::Source;
-use super::{Scan, State};
+use super::{Scan, ScanState};
 use crate::core::{Action, Conditions, Event, FileId};
 use crate::layout::Group;
 use crate::memory::Charge;
@@ -46,7 +46,7 @@ impl Effects {
     }
 
     /// The part that needs the lock.
-    pub(super) fn record(&mut self, scan: &Arc<Scan>, state: &mut State, actions: Vec<Action>) {
+    pub(super) fn record(&mut self, scan: &Arc<Scan>, state: &mut ScanState, actions: Vec<Action>) {
         let mut actions = std::collections::VecDeque::from(actions);
         while let Some(action) = actions.pop_front() {
             match action {
@@ -112,7 +112,7 @@ impl Effects {
 
 /// Takes the pieces that `actions` cancel. Dropping them calls the pool.
 pub(super) fn cancel(
-    state: &mut State,
+    state: &mut ScanState,
     actions: impl IntoIterator<Item = Action>,
     metrics: &Metrics,
 ) -> Vec<Staged> {

@@ -205,8 +205,8 @@ impl PageSource for OpenFile {
         self.handle(Event::Skipped(range));
     }
 
-    fn set_horizon(&self, stage: usize, horizon: f64) {
-        self.handle(Event::Horizon(stage, horizon));
+    fn set_fetch_limit(&self, stage: usize, fetch_limit: f64) {
+        self.handle(Event::FetchLimit(stage, fetch_limit));
     }
 }
 

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 
 use super::file::OpenFile;
 use super::source::Io;
-use super::{Scan, State};
+use super::{Scan, ScanState};
 use crate::core::{Event, Partition, Scheduler};
 use crate::decode::{PageSource, StreamedFile};
 use crate::engine::Engine;
@@ -92,7 +92,7 @@ impl FetchPolicy for Engine {
             queue: context.files.clone(),
             partitions: task.session_config().target_partitions(),
             has_many_readers: OnceLock::new(),
-            state: Mutex::new(Some(State::new(scheduler))),
+            state: Mutex::new(Some(ScanState::new(scheduler))),
         });
         scan.account.evict_with(Arc::downgrade(&scan) as _);
         scan.step(|state, conditions| state.scheduler.start(conditions));
@@ -125,7 +125,7 @@ struct FileHook {
 
 impl FileFetcher for FileHook {
     fn reader(&self) -> Result<Box<dyn AsyncFileReader + Send>> {
-        Ok(Box::new(Reader(Arc::clone(&self.file))))
+        Ok(Box::new(ReaderHook(Arc::clone(&self.file))))
     }
 
     fn load_page_index(
@@ -164,9 +164,9 @@ impl FileFetcher for FileHook {
     }
 }
 
-struct Reader(Arc<OpenFile>);
+struct ReaderHook(Arc<OpenFile>);
 
-impl AsyncFileReader for Reader {
+impl AsyncFileReader for ReaderHook {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
         async move { Ok(self.0.read(&[range]).await?.swap_remove(0)) }.boxed()
     }

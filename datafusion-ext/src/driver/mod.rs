@@ -40,12 +40,12 @@ struct Scan {
     /// Whether the reader factory gives more than one reader for a file.
     has_many_readers: OnceLock<bool>,
     /// `None` once the scan is closed.
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<ScanState>>,
 }
 
-struct State {
+struct ScanState {
     scheduler: Scheduler,
-    files: HashMap<FileId, File>,
+    files: HashMap<FileId, KnownFile>,
     /// The files whose turn has not come, in order.
     claimed: VecDeque<FileId>,
     files_seen: usize,
@@ -54,14 +54,14 @@ struct State {
     active: Option<Active>,
 }
 
-struct File {
+struct KnownFile {
     source: Arc<Source>,
     preview: Option<SpawnedTask<()>>,
     /// Tells the latest preview from one that is being aborted.
     previews: usize,
 }
 
-impl State {
+impl ScanState {
     fn new(scheduler: Scheduler) -> Self {
         Self {
             scheduler,
@@ -76,7 +76,7 @@ impl State {
     fn add_file(&mut self, source: Arc<Source>) -> FileId {
         self.files_seen += 1;
         let (id, preview, previews) = (FileId(self.files_seen), None, 0);
-        let file = File {
+        let file = KnownFile {
             source,
             preview,
             previews,
@@ -115,7 +115,7 @@ impl Scan {
     /// Runs `decide` under the lock, and carries out the actions that it returns.
     fn step(
         self: &Arc<Self>,
-        decide: impl FnOnce(&mut State, &Conditions) -> Vec<Action>,
+        decide: impl FnOnce(&mut ScanState, &Conditions) -> Vec<Action>,
     ) -> Reply {
         let mut effects = Effects::new(self.conditions());
         if let Some(state) = self.state.lock().as_mut() {

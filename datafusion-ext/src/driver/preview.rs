@@ -18,13 +18,13 @@ use futures::{FutureExt, TryFutureExt};
 
 use super::effects::Reply;
 use super::source::Source;
-use super::{Scan, State};
 use crate::LateSelection;
+use super::{Scan, ScanState};
 use crate::core::{Event, FileId};
 use crate::layout::join;
 
 impl Scan {
-    pub(super) fn start_preview(self: &Arc<Self>, state: &mut State, id: FileId) {
+    pub(super) fn start_preview(self: &Arc<Self>, state: &mut ScanState, id: FileId) {
         let Some(file) = state.files.get_mut(&id) else {
             return;
         };

@@ -38,7 +38,7 @@ pub(crate) struct Group {
 
 /// Ranges of one row group that are needed together, or one after another.
 #[derive(Debug, Default)]
-pub(crate) struct Lane {
+pub(crate) struct Sequence {
     /// The predicate that first needs them; one more than the last for the projection.
     pub(crate) stage: usize,
     /// Whether it is one long column of a streamed row group.
@@ -47,7 +47,7 @@ pub(crate) struct Lane {
 }
 
 /// `None` if the footer puts a column chunk outside the file, or over another.
-pub(crate) fn lay_out(plan: &FilePlan, rules: Rules<'_>) -> Option<Vec<(Group, Vec<Lane>)>> {
+pub(crate) fn lay_out(plan: &FilePlan, rules: Rules<'_>) -> Option<Vec<(Group, Vec<Sequence>)>> {
     let metadata = plan.metadata.metadata();
     let filter = plan.row_filter();
     let predicates = filter.iter().flat_map(|filter| filter.predicates());
@@ -75,27 +75,27 @@ pub(crate) fn lay_out(plan: &FilePlan, rules: Rules<'_>) -> Option<Vec<(Group, V
             let is_read = |leaf| is_filtered || plan.projection.leaf_included(leaf);
             columns.iter().filter(move |(leaf, _)| is_read(*leaf))
         };
-        let lanes = read().map(|&(leaf, stage)| {
+        let sequences = read().map(|&(leaf, stage)| {
             let ranges = column_ranges(metadata, planned.index, leaf, selected)?;
             let chunk = chunk_range(metadata.row_group(planned.index).column(leaf))?;
             let stage = if is_filtered { stage } else { 0 };
-            (chunk.end <= rules.file_size).then_some(Lane {
+            (chunk.end <= rules.file_size).then_some(Sequence {
                 stage,
                 is_paced: false,
                 ranges,
             })
         });
-        let mut lanes = lanes.collect::<Option<Vec<_>>>()?;
+        let mut sequences = sequences.collect::<Option<Vec<_>>>()?;
         // The stock decoder fetches a lone batch filter by filter too, and skips more pages.
         let fewest_rows = if filter.is_some() { plan.batch_size } else { 0 };
         let is_streamed =
-            can_stream && rows > fewest_rows && (rules.streams)(bytes_of(&lanes), is_filtered);
+            can_stream && rows > fewest_rows && (rules.streams)(bytes_of(&sequences), is_filtered);
         if let Some(selected) = selected.filter(|_| is_filtered && !is_streamed)
             && read().all(|(leaf, _)| has_sound_index(metadata, planned.index, *leaf))
             && let Some(mut pages) = stock_pages(plan, planned.index, selected)
         {
-            for ((leaf, _), lane) in read().zip(&mut lanes) {
-                lane.ranges = pages.remove(leaf).unwrap_or_default();
+            for ((leaf, _), sequence) in read().zip(&mut sequences) {
+                sequence.ranges = pages.remove(leaf).unwrap_or_default();
             }
         }
         let group = Group {
@@ -103,28 +103,28 @@ pub(crate) fn lay_out(plan: &FilePlan, rules: Rules<'_>) -> Option<Vec<(Group, V
             selection,
             fully_matched: planned.fully_matched,
             is_streamed,
-            bytes: bytes_of(&lanes),
+            bytes: bytes_of(&sequences),
         };
         let paced_above = if is_streamed {
             rules.paced_above
         } else {
             u64::MAX
         };
-        groups.push((group, join_short_columns(lanes, paced_above)));
+        groups.push((group, join_short_columns(sequences, paced_above)));
     }
     is_disjoint(&groups).then_some(groups)
 }
 
-fn bytes_of(lanes: &[Lane]) -> u64 {
-    length_of(lanes.iter().flat_map(|lane| &lane.ranges))
+fn bytes_of(sequences: &[Sequence]) -> u64 {
+    length_of(sequences.iter().flat_map(|sequence| &sequence.ranges))
 }
 
-fn join_short_columns(columns: Vec<Lane>, paced_above: u64) -> Vec<Lane> {
-    let mut lanes = vec![];
+fn join_short_columns(columns: Vec<Sequence>, paced_above: u64) -> Vec<Sequence> {
+    let mut sequences = vec![];
     let mut by_stage = BTreeMap::<usize, Vec<Range<u64>>>::new();
     for column in columns {
         if length_of(&column.ranges) > paced_above {
-            lanes.push(Lane {
+            sequences.push(Sequence {
                 is_paced: true,
                 ..column
             });
@@ -137,13 +137,13 @@ fn join_short_columns(columns: Vec<Lane>, paced_above: u64) -> Vec<Lane> {
     }
     for (stage, mut ranges) in by_stage {
         ranges.sort_by_key(|range| range.start);
-        lanes.push(Lane {
+        sequences.push(Sequence {
             stage,
             is_paced: false,
             ranges,
         });
     }
-    lanes
+    sequences
 }
 
 fn apply_limit(
@@ -202,9 +202,9 @@ fn stock_pages(
     Some(pages)
 }
 
-fn is_disjoint(groups: &[(Group, Vec<Lane>)]) -> bool {
-    let lanes = groups.iter().flat_map(|(_, lanes)| lanes);
-    let mut ranges: Vec<_> = lanes.flat_map(|lane| &lane.ranges).collect();
+fn is_disjoint(groups: &[(Group, Vec<Sequence>)]) -> bool {
+    let sequences = groups.iter().flat_map(|(_, sequences)| sequences);
+    let mut ranges: Vec<_> = sequences.flat_map(|sequence| &sequence.ranges).collect();
     ranges.sort_by_key(|range| range.start);
     ranges.is_sorted_by(|a, b| a.end <= b.start)
 }

@@ -25,10 +25,10 @@ pub trait Strategy: Debug + Send + Sync {
 
     /// The bytes that a partition should hold ahead of its decoder.
     ///
-    /// `earned` is the engine's advice. It grows while the decoder has to wait,
+    /// `advised` is the engine's advice. It grows while the decoder has to wait,
     /// and shrinks when bytes go to waste.
-    fn window(&self, _situation: &Situation, earned: u64) -> u64 {
-        earned
+    fn window(&self, _situation: &Situation, advised: u64) -> u64 {
+        advised
     }
 
     /// Whether to decode a row group while its pages arrive, given the `bytes` that

@@ -45,7 +45,7 @@ pub(crate) struct Tuning {
     /// What a file that is opened early counts against the window at least, for its readers.
     pub(crate) smallest_file: u64,
     /// A scan that may stop early opens this many files ahead for each that it finishes.
-    pub(crate) files_earned: usize,
+    pub(crate) files_ahead_per_file: usize,
     /// Read-ahead takes one part in this many of a pool's free memory. Even bytes that
     /// can be reclaimed leave headroom, or each growing operator would evict them.
     pub(crate) pool_parts: u64,
@@ -134,7 +134,7 @@ pub(crate) const TUNING: Tuning = Tuning {
     first_burst: 3 * (MIB + MIB / 4),
     dense: 0.85,
     smallest_file: 64 * KIB,
-    files_earned: 8,
+    files_ahead_per_file: 8,
     pool_parts: 2,
     unguarded_pool_parts: 8,
     least_memory: 128 * MIB,
