@@ -1,7 +1,7 @@
 //! Decides when a partition takes the next file from those that its siblings could steal.
 
-use super::{Action, Conditions, Partition, ScheduledFile, Scheduler};
-use crate::policy::{MIB, Outlook, TUNING};
+use super::{Action, Conditions, Partition, ReadHint, ScheduledFile, Scheduler, is_drained};
+use crate::policy::{MIB, TUNING};
 
 pub(super) struct Claims {
     partition: Partition,
@@ -17,9 +17,9 @@ pub(super) struct Claims {
 
 impl Claims {
     pub(super) fn new(partition: Partition) -> Self {
-        let allowed = match partition.has_limit || partition.outlook == Outlook::Top {
+        let allowed = match partition.has_limit || partition.read_hint == ReadHint::TopK {
             true => 1,
-            false if partition.outlook.is_drained() => usize::MAX,
+            false if is_drained(partition.read_hint) => usize::MAX,
             false => TUNING.files_ahead_per_file,
         };
         Self {

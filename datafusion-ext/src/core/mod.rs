@@ -26,8 +26,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use datafusion_datasource_parquet::fetch::ReadHint;
+
 use crate::memory::Refusal;
-use crate::policy::{Outlook, Pattern, Strategy};
+use crate::policy::{Pattern, Strategy};
 use buffer::Buffer;
 use claims::Claims;
 use cut::Shape;
@@ -39,7 +41,7 @@ use window::Window;
 /// What is known of a partition before it runs.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Partition {
-    pub(crate) outlook: Outlook,
+    pub(crate) read_hint: ReadHint,
     pub(crate) has_limit: bool,
     /// The partitions of the scan, this one included.
     pub(crate) siblings: usize,
@@ -51,7 +53,7 @@ pub(crate) struct Partition {
 
 pub(crate) struct Scheduler {
     strategy: Arc<dyn Strategy>,
-    outlook: Outlook,
+    read_hint: ReadHint,
     /// [`Partition::bytes`].
     assigned: u64,
     /// The file being decoded, then those claimed to come after it.
@@ -97,7 +99,7 @@ impl ScheduledFile {
 impl Scheduler {
     pub(crate) fn new(strategy: Arc<dyn Strategy>, partition: Partition) -> Self {
         Self {
-            outlook: partition.outlook,
+            read_hint: partition.read_hint,
             assigned: partition.bytes,
             files: VecDeque::new(),
             window: Window::new(partition.siblings),
@@ -240,6 +242,11 @@ impl Scheduler {
             },
         ));
     }
+}
+
+/// Whether nothing above the scan stops early, or waits for its first batch.
+fn is_drained(hint: ReadHint) -> bool {
+    matches!(hint, ReadHint::All | ReadHint::TopK | ReadHint::JoinProbe)
 }
 
 fn shape(window: u64, conditions: &Conditions) -> Shape {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::schedule::Schedule;
 use super::window::Confidence;
-use super::{Action, Conditions, Plan, Scheduler};
-use crate::policy::{Outlook, TUNING};
+use super::{Action, Conditions, Plan, ReadHint, Scheduler, is_drained};
+use crate::policy::TUNING;
 
 impl Scheduler {
     pub(super) fn bloom_filters(
@@ -33,11 +33,11 @@ impl Scheduler {
         self.window.stand_in(plan.stored_bytes, self.assigned);
         if !self.is_active {
             // Its dynamic filters are still open.
-            let is_expected = (self.outlook == Outlook::Probe && !plan.has_row_filter)
+            let is_expected = (self.read_hint == ReadHint::JoinProbe && !plan.has_row_filter)
                 || self.confidence(&plan) == Confidence::Certain;
             self.window.set_confidence(match is_expected {
                 true => Confidence::Expected,
-                false if matches!(self.outlook, Outlook::Partial | Outlook::Top) => {
+                false if matches!(self.read_hint, ReadHint::Partial | ReadHint::TopK) => {
                     Confidence::Doubtful
                 }
                 false => Confidence::Likely,
@@ -76,9 +76,9 @@ impl Scheduler {
     }
 
     fn confidence(&self, plan: &Plan) -> Confidence {
-        if self.outlook == Outlook::Partial || plan.has_limit || plan.has_dynamic_filter {
+        if self.read_hint == ReadHint::Partial || plan.has_limit || plan.has_dynamic_filter {
             Confidence::Doubtful
-        } else if self.outlook.is_drained() && !plan.has_row_filter {
+        } else if is_drained(self.read_hint) && !plan.has_row_filter {
             Confidence::Certain
         } else {
             Confidence::Likely
@@ -88,7 +88,7 @@ impl Scheduler {
     /// Where a caller waits for the first batch, read-ahead leaves it the link
     /// for as long as one connection would take to carry it.
     fn give_head_start(&mut self, plan: &Plan, conditions: &Conditions) {
-        let is_awaited = self.strategy.opens_files_early() && !self.outlook.is_drained();
+        let is_awaited = self.strategy.opens_files_early() && !is_drained(self.read_hint);
         if let Some((first, _)) = plan.groups.first().filter(|_| is_awaited) {
             let situation = &conditions.situation;
             let most = match first.is_streamed {

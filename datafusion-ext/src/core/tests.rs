@@ -65,9 +65,9 @@ fn plan(groups: usize) -> Plan {
     }
 }
 
-fn scheduler(policy: Policy, outlook: Outlook) -> Scheduler {
+fn scheduler(policy: Policy, read_hint: ReadHint) -> Scheduler {
     let partition = Partition {
-        outlook,
+        read_hint,
         has_limit: false,
         siblings: 1,
         bytes: 0,
@@ -77,8 +77,8 @@ fn scheduler(policy: Policy, outlook: Outlook) -> Scheduler {
 }
 
 /// A scan at the start of a file of 200 row groups.
-fn decoding(policy: Policy, outlook: Outlook, conditions: &Conditions) -> Scheduler {
-    let mut scheduler = scheduler(policy, outlook);
+fn decoding(policy: Policy, read_hint: ReadHint, conditions: &Conditions) -> Scheduler {
+    let mut scheduler = scheduler(policy, read_hint);
     scheduler.handle(FILE, Event::Opened(SIZE), conditions);
     scheduler.handle(FILE, Event::Planned(plan(200)), conditions);
     scheduler
@@ -108,7 +108,7 @@ fn bytes_ahead(actions: &[Action]) -> u64 {
 fn what_the_decoder_needs_is_sent_without_any_memory() {
     let conditions = conditions(0);
     for policy in &Policy::ALL[1..] {
-        let mut scheduler = decoding(*policy, Outlook::Whole, &conditions);
+        let mut scheduler = decoding(*policy, ReadHint::All, &conditions);
         let actions = demand(&mut scheduler, 0, &conditions);
         let sent: Vec<_> = pieces(&actions)
             .map(|p| (p.range.clone(), p.held))
@@ -122,7 +122,7 @@ fn read_ahead_stays_within_the_grant() {
     let mut conditions = conditions(64 * MIB);
     conditions.grant.others = 54 * MIB;
     for policy in [Policy::Batched, Policy::Adaptive] {
-        let mut scheduler = decoding(policy, Outlook::Whole, &conditions);
+        let mut scheduler = decoding(policy, ReadHint::All, &conditions);
         let actions = demand(&mut scheduler, 0, &conditions);
         assert!(
             (8 * MIB..=10 * MIB).contains(&bytes_ahead(&actions)),
@@ -135,7 +135,7 @@ fn read_ahead_stays_within_the_grant() {
 #[test]
 fn bytes_that_were_read_ahead_are_not_requested_again() {
     let conditions = conditions(16 * MIB);
-    let mut scheduler = decoding(Policy::Adaptive, Outlook::Whole, &conditions);
+    let mut scheduler = decoding(Policy::Adaptive, ReadHint::All, &conditions);
     let mut sent = vec![];
     for index in 0..200 {
         let actions = demand(&mut scheduler, index, &conditions);
@@ -149,8 +149,8 @@ fn bytes_that_were_read_ahead_are_not_requested_again() {
 #[test]
 fn a_scan_that_may_stop_early_starts_with_less() {
     let conditions = conditions(128 * MIB);
-    let [whole, partial] = [Outlook::Whole, Outlook::Partial].map(|outlook| {
-        let mut scheduler = decoding(Policy::Adaptive, outlook, &conditions);
+    let [whole, partial] = [ReadHint::All, ReadHint::Partial].map(|read_hint| {
+        let mut scheduler = decoding(Policy::Adaptive, read_hint, &conditions);
         bytes_ahead(&demand(&mut scheduler, 0, &conditions))
     });
     assert!(partial > 0 && whole > 3 * partial, "{whole} and {partial}");
@@ -161,7 +161,7 @@ fn a_fast_store_or_a_single_reader_is_read_as_stock_does() {
     let (mut fast, mut single) = (conditions(128 * MIB), conditions(128 * MIB));
     (fast.situation.is_store_fast, single.has_many_readers) = (true, false);
     for conditions in [fast, single] {
-        let mut scheduler = decoding(Policy::Adaptive, Outlook::Whole, &conditions);
+        let mut scheduler = decoding(Policy::Adaptive, ReadHint::All, &conditions);
         let actions = demand(&mut scheduler, 0, &conditions);
         assert!(
             matches!(actions[..], [Action::ReadDirectly(_)]),
@@ -173,7 +173,7 @@ fn a_fast_store_or_a_single_reader_is_read_as_stock_does() {
 #[test]
 fn a_pruned_row_group_is_cancelled() {
     let conditions = conditions(8 * MIB);
-    let mut scheduler = decoding(Policy::Adaptive, Outlook::Whole, &conditions);
+    let mut scheduler = decoding(Policy::Adaptive, ReadHint::All, &conditions);
     demand(&mut scheduler, 0, &conditions);
     let actions = scheduler.handle(FILE, Event::RowGroupPruned(2), &conditions);
     assert!(matches!(actions[..], [Action::Cancel(id, MIB)] if id.start == 2 * MIB));
@@ -183,7 +183,7 @@ fn a_pruned_row_group_is_cancelled() {
 fn evicted_or_refused_bytes_are_fetched_again() {
     let conditions = conditions(8 * MIB);
     for is_evicted in [true, false] {
-        let mut scheduler = decoding(Policy::Adaptive, Outlook::Whole, &conditions);
+        let mut scheduler = decoding(Policy::Adaptive, ReadHint::All, &conditions);
         let actions = demand(&mut scheduler, 0, &conditions);
         let ahead: Vec<_> = pieces(&actions).skip(1).map(|piece| piece.id).collect();
         let cancelled = match is_evicted {
@@ -204,7 +204,7 @@ fn evicted_or_refused_bytes_are_fetched_again() {
 #[test]
 fn a_background_call_waits_for_the_last_and_for_half_of_the_budget() {
     let conditions = conditions(8 * MIB);
-    let mut scheduler = decoding(Policy::Pipelined, Outlook::Whole, &conditions);
+    let mut scheduler = decoding(Policy::Pipelined, ReadHint::All, &conditions);
     let mut calls_at = vec![];
     for index in 0..10 {
         demand(&mut scheduler, index, &conditions);
@@ -230,11 +230,11 @@ fn claims(scheduler: &mut Scheduler, conditions: &Conditions) -> usize {
 fn files_are_opened_early_as_far_as_the_window_and_the_policy_allow() {
     let mut conditions = conditions(128 * MIB);
     conditions.unclaimed_files = 100;
-    let claims = |policy, outlook| claims(&mut scheduler(policy, outlook), &conditions);
-    assert_eq!(claims(Policy::Adaptive, Outlook::Whole), 12);
-    assert_eq!(claims(Policy::Adaptive, Outlook::Unknown), 8);
-    assert_eq!(claims(Policy::Adaptive, Outlook::Top), 1);
-    assert_eq!(claims(Policy::Streaming, Outlook::Whole), 0);
+    let claims = |policy, read_hint| claims(&mut scheduler(policy, read_hint), &conditions);
+    assert_eq!(claims(Policy::Adaptive, ReadHint::All), 12);
+    assert_eq!(claims(Policy::Adaptive, ReadHint::Unknown), 8);
+    assert_eq!(claims(Policy::Adaptive, ReadHint::TopK), 1);
+    assert_eq!(claims(Policy::Streaming, ReadHint::All), 0);
 }
 
 #[test]
@@ -242,7 +242,7 @@ fn a_partition_that_has_all_the_row_groups_reads_for_its_siblings() {
     let conditions = conditions(1024 * MIB);
     let first_window = |assigned| {
         let partition = Partition {
-            outlook: Outlook::Whole,
+            read_hint: ReadHint::All,
             has_limit: false,
             siblings: 4,
             files: 1,
@@ -268,7 +268,7 @@ fn a_probe_side_reads_on_as_its_first_window_arrives_if_the_link_is_quick() {
             link,
             ..conditions(1024 * MIB)
         };
-        let mut scheduler = scheduler(Policy::Adaptive, Outlook::Probe);
+        let mut scheduler = scheduler(Policy::Adaptive, ReadHint::JoinProbe);
         scheduler.handle(FILE, Event::Claimed(SIZE), &conditions);
         scheduler.handle(FILE, Event::Previewed(plan(200)), &conditions);
         let mut actions = scheduler.handle(FILE, Event::PreviewEnded, &conditions);

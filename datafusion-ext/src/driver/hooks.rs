@@ -28,7 +28,7 @@ use crate::decode::{PageSource, StreamedFile};
 use crate::engine::Engine;
 use crate::memory::Account;
 use crate::metrics::Metrics;
-use crate::outlook::outlook_of;
+use crate::read_hint::read_hint_of;
 use crate::settings::Settings;
 
 impl FetchPolicy for Engine {
@@ -42,7 +42,7 @@ impl FetchPolicy for Engine {
         let Some(strategy) = self.strategy(settings.policy)? else {
             return Ok(None);
         };
-        let outlook = outlook_of(files.metrics());
+        let read_hint = read_hint_of(config, files.metrics());
         let metrics = Arc::new(Metrics::new(
             files.metrics(),
             context.partition,
@@ -77,7 +77,7 @@ impl FetchPolicy for Engine {
             .get(context.partition)
             .map_or(&[][..], |group| group.files());
         let partition = Partition {
-            outlook,
+            read_hint,
             has_limit: config.limit.is_some(),
             siblings: groups.len(),
             files: own.len(),

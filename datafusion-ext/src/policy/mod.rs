@@ -2,7 +2,6 @@
 
 mod adaptive;
 mod batched;
-mod outlook;
 mod pipelined;
 mod strategy;
 mod streaming;
@@ -14,7 +13,6 @@ use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, config_datafusion_err};
 
-pub(crate) use outlook::Outlook;
 pub use strategy::{Pattern, Situation, Strategy};
 pub(crate) use tuning::{MIB, TUNING};
 

@@ -7,9 +7,8 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::datasource::listing::ListingTableUrl;
-use datafusion_datasource::lister::FileLister;
-use datafusion_datasource_parquet::file_format::ParquetFormat;
-use datafusion_datasource_parquet::footer_source::FooterSource;
+use datafusion_datasource::url::FileLister;
+use datafusion_datasource_parquet::file_format::{FooterSource, ParquetFormat};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 
@@ -75,25 +74,5 @@ impl FooterSource for Hooks {
             .schema(&files, sample)
             .await
             .map(Some)
-    }
-
-    async fn infer_stats_and_ordering(
-        &self,
-        _: &ParquetFormat,
-        _: &dyn Session,
-        _: &Arc<dyn ObjectStore>,
-        _: &SchemaRef,
-        _: &ObjectMeta,
-    ) -> Result<Option<datafusion_datasource::file_format::FileMeta>> {
-        Ok(None)
-    }
-
-    fn reader_factory(
-        &self,
-        _: &ParquetFormat,
-        _: &dyn Session,
-        _: &datafusion::execution::object_store::ObjectStoreUrl,
-    ) -> Result<Option<Arc<dyn datafusion_datasource_parquet::ParquetFileReaderFactory>>> {
-        Ok(None)
     }
 }

@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionConfig;
-use datafusion_datasource::lister::SessionFileLister;
-use datafusion_datasource_parquet::footer_source::SessionFooterSource;
+use datafusion_datasource::url::SessionFileLister;
+use datafusion_datasource_parquet::file_format::SessionFooterSource;
 
 use crate::tables::TableLayer;
 use hooks::Hooks;

@@ -10,12 +10,13 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion_datasource_parquet::fetch::ReadHint;
 
 use super::optimistic::Guess;
 use super::scans::Scans;
 use super::writes;
-use crate::outlook;
-use crate::policy::{Outlook, Policy};
+use crate::policy::Policy;
+use crate::read_hint;
 use crate::settings::Settings;
 use crate::tables::{Snapshot, Statement};
 
@@ -37,7 +38,7 @@ impl ReadAheadPlanner {
             }
         };
         if Settings::of(session.config()).policy != Policy::Off {
-            outlook::mark(&plan, Outlook::Unknown);
+            read_hint::mark(&plan, ReadHint::Unknown);
         }
         Ok(plan)
     }
