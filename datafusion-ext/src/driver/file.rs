@@ -38,10 +38,7 @@ impl Scan {
     pub(super) fn open(self: &Arc<Self>, file: &PartitionedFile) -> OpenFile {
         let (mut id, mut source) = (FileId(0), Source::new(&self.io, file.clone()));
         self.step(|state, conditions| {
-            let claimed = state.claimed.pop_front_if(|claimed| {
-                let claimed = &state.files[claimed].source.file;
-                claimed.object_meta == file.object_meta && claimed.range == file.range
-            });
+            let claimed = (state.claimed).pop_front_if(|claimed| state.files[claimed].is(file));
             id = claimed.unwrap_or_else(|| state.add_file(Arc::clone(&source)));
             source = Arc::clone(&state.files[&id].source);
             let opened = Event::Opened(source.size());

@@ -13,7 +13,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion_datasource::PartitionedFile;
 use datafusion_datasource::morsel::ScanContext;
 use datafusion_datasource_parquet::fetch::{
-    FetchPolicy, FileFetcher, FilePlan, ScanFetcher, ScanFiles,
+    FetchPolicy, FileFetcher, FilePlan, PreviewedFile, ScanFetcher, ScanFiles,
 };
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -111,16 +111,24 @@ impl Drop for ScanHook {
 
 impl ScanFetcher for ScanHook {
     fn open_file(&self, file: &PartitionedFile) -> Result<Arc<dyn FileFetcher>> {
-        Ok(Arc::new(FileHook {
-            file: Arc::new(self.0.open(file)),
-            streamed: OnceLock::new(),
-        }))
+        Ok(Arc::new(FileHook::new(self.0.open(file))))
+    }
+
+    fn resume_file(&self, file: &PartitionedFile) -> Option<PreviewedFile> {
+        self.0.resume(file)
     }
 }
 
-struct FileHook {
-    file: Arc<OpenFile>,
+pub(super) struct FileHook {
+    pub(super) file: Arc<OpenFile>,
     streamed: OnceLock<Arc<StreamedFile>>,
+}
+
+impl FileHook {
+    pub(super) fn new(file: OpenFile) -> Self {
+        let (file, streamed) = (Arc::new(file), OnceLock::new());
+        Self { file, streamed }
+    }
 }
 
 impl FileFetcher for FileHook {

@@ -18,6 +18,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::common::runtime::SpawnedTask;
+use datafusion_datasource::PartitionedFile;
 use datafusion_datasource::file_stream::FileQueue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -27,6 +28,7 @@ use crate::memory::{Account, Active, Evict, automatic_limit};
 use crate::policy::{Situation, Strategy};
 use crate::settings::Settings;
 use effects::{Effects, Reply, Staged};
+use preview::Resumable;
 use source::{Io, Source};
 
 struct Scan {
@@ -59,6 +61,14 @@ struct KnownFile {
     preview: Option<SpawnedTask<()>>,
     /// Tells the latest preview from one that is being aborted.
     previews: usize,
+    resumable: Option<Resumable>,
+}
+
+impl KnownFile {
+    fn is(&self, file: &PartitionedFile) -> bool {
+        let own = &self.source.file;
+        own.object_meta == file.object_meta && own.range == file.range
+    }
 }
 
 impl ScanState {
@@ -80,6 +90,7 @@ impl ScanState {
             source,
             preview,
             previews,
+            resumable: None,
         };
         self.files.insert(id, file);
         id

@@ -1,27 +1,56 @@
 //! Opens a file ahead of its turn, to learn its plan.
 //!
-//! A preview only ever causes reads. The scan prunes each file again in its turn.
+//! If the filter can change, a preview only causes reads, and the scan prunes the file again
+//! in its turn. Otherwise the scan goes on from it, since opening is much of a small file's cost.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result as DataFusionResult;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use datafusion_datasource_parquet::fetch::{FileFetcher, FilePlan};
+use datafusion_datasource::PartitionedFile;
+use datafusion_datasource_parquet::fetch::{FileFetcher, FilePlan, PreviewedFile};
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use futures::{FutureExt, TryFutureExt};
 
 use super::effects::Reply;
+use super::hooks::FileHook;
 use super::source::Source;
 use crate::LateSelection;
 use super::{Scan, ScanState};
 use crate::core::{Event, FileId};
+use crate::decode::PageSource;
 use crate::layout::join;
+
+/// A finished preview from which the scan can go on.
+pub(super) struct Resumable(PreviewedFile, Arc<PreviewState>);
+
+#[derive(Default)]
+struct PreviewState {
+    /// A Bloom filter could not be read, so the plan holds more than the scan's will.
+    is_blind: AtomicBool,
+    /// Bytes of an index or a Bloom filter wait in the buffer until the scan opens the file.
+    has_peeked: AtomicBool,
+    plan: OnceLock<Arc<FilePlan>>,
+    /// Takes the preview's calls once the scan has gone on from it.
+    resumed: OnceLock<FileHook>,
+}
+
+impl PreviewState {
+    fn is_resumable(&self) -> bool {
+        // A row filter registers metrics as it runs, which would not reach the scan's.
+        let is_final =
+            |plan: &Arc<FilePlan>| !plan.has_dynamic_filter && plan.row_filter().is_none();
+        self.plan.get().is_some_and(is_final) && !self.has_peeked.load(SeqCst)
+    }
+}
 
 impl Scan {
     pub(super) fn start_preview(self: &Arc<Self>, state: &mut ScanState, id: FileId) {
@@ -34,9 +63,27 @@ impl Scan {
             source: Arc::clone(&file.source),
             id,
             number: file.previews,
-            is_blind: Arc::default(),
+            state: Arc::default(),
         };
         file.preview = Some(self.io.spawn(previewer.run()));
+    }
+
+    /// Opens `file` from its preview, if that is done and would come out the same now.
+    pub(super) fn resume(self: &Arc<Self>, file: &PartitionedFile) -> Option<PreviewedFile> {
+        let (id, Resumable(previewed, preview)) = {
+            let mut state = self.state.lock();
+            let state = state.as_mut()?;
+            let id = *state.claimed.front()?;
+            let next = state.files.get_mut(&id).filter(|next| next.is(file))?;
+            (id, next.resumable.take()?)
+        };
+        let plan = Arc::clone(preview.plan.get()?);
+        let hook = preview
+            .resumed
+            .get_or_init(|| FileHook::new(self.open(file)));
+        self.stop_preview(id, None);
+        hook.plan(plan);
+        Some(previewed)
     }
 
     /// Ends the file's preview with this `number`, or else whichever runs.
@@ -58,22 +105,37 @@ struct Previewer {
     source: Arc<Source>,
     id: FileId,
     number: usize,
-    /// A Bloom filter could not be read, so the plan holds more than the scan's will.
-    is_blind: Arc<AtomicBool>,
+    state: Arc<PreviewState>,
 }
 
 impl Previewer {
     async fn run(self) {
-        let (files, file) = (&self.scan.io.files, self.source.file.clone());
-        if self.scan.reads_ahead(&self.source)
-            && let Err(error) = (LateSelection::resolve(file))
-                .and_then(|file| files.preview(file, Arc::new(self.clone())))
-                .await
+        let (scan, id, number) = (Arc::clone(&self.scan), self.id, self.number);
+        let mut resumable = self.open().await;
+        if let Some(state) = scan.state.lock().as_mut()
+            && let Some(file) = state.files.get_mut(&id)
+            && file.previews == number
         {
-            // The scan meets it again in the file's turn, if that comes.
-            tracing::debug!(path = %self.source.path(), %error, "preview failed");
+            std::mem::swap(&mut file.resumable, &mut resumable);
         }
-        self.scan.stop_preview(self.id, Some(self.number));
+        scan.stop_preview(id, Some(number));
+    }
+
+    async fn open(self) -> Option<Resumable> {
+        if !self.scan.reads_ahead(&self.source) {
+            return None;
+        }
+        let (files, file) = (&self.scan.io.files, self.source.file.clone());
+        let previewed = LateSelection::resolve(file).and_then(|file| files.preview(file, Arc::new(self.clone()))).await;
+        // The scan meets an error again in the file's turn, if that comes.
+        let previewed = previewed
+            .inspect_err(
+                |error| tracing::debug!(path = %self.source.path(), %error, "preview failed"),
+            )
+            .ok()?;
+        self.state
+            .is_resumable()
+            .then(|| Resumable(previewed, self.state))
     }
 
     /// Passes `event` on, unless this preview was stopped.
@@ -88,6 +150,7 @@ impl Previewer {
     }
 
     async fn peek(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        self.state.has_peeked.store(true, SeqCst);
         let no_room = || ParquetError::General("no room to read ahead".into());
         let mut data = vec![];
         for parts in self.handle(Event::Peek(ranges)).parts.ok_or_else(no_room)? {
@@ -123,17 +186,33 @@ impl FileFetcher for Previewer {
     }
 
     fn plan(&self, plan: Arc<FilePlan>) {
-        if !self.is_blind.load(SeqCst) {
+        if !self.state.is_blind.load(SeqCst) {
             self.handle(Event::Previewed(self.scan.lay_out(&self.source, &plan)));
         }
+        self.state.plan.get_or_init(|| plan);
+    }
+
+    fn start_row_group(
+        &self,
+        index: usize,
+        limit: Option<usize>,
+    ) -> Option<BoxStream<'static, DataFusionResult<RecordBatch>>> {
+        self.state.resumed.get()?.start_row_group(index, limit)
     }
 }
 
 impl AsyncFileReader for Previewer {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
+        self.get_byte_ranges(vec![range]).map_ok(join).boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
         async move {
-            let result = self.peek(vec![range]).await.map(join);
-            self.is_blind.fetch_or(result.is_err(), SeqCst);
+            if let Some(hook) = self.state.resumed.get() {
+                return hook.file.read(&ranges).await;
+            }
+            let result = self.peek(ranges).await;
+            self.state.is_blind.fetch_or(result.is_err(), SeqCst);
             result
         }
         .boxed()

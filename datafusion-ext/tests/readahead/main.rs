@@ -19,6 +19,7 @@ mod optimistic;
 mod overlap;
 mod policies;
 mod pressure;
+mod previews;
 mod progress;
 mod scale;
 mod settings;
