@@ -26,6 +26,8 @@ pub(crate) enum Engine {
 
 impl Engine {
     pub(crate) const OFF: Self = Self::Ours(Policy::Off);
+    /// What the first part of the patch series allows. A worker has that as its custom policy.
+    const PULL_REQUEST: Self = Self::Ours(Policy::Custom);
 
     /// In the order of reports.
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -34,6 +36,14 @@ impl Engine {
             .copied()
             .map(Self::Ours)
             .chain(PEERS.map(Self::Peer))
+            .chain([Self::PULL_REQUEST])
+    }
+
+    /// Parses the name of any engine but a peer.
+    pub(crate) fn ours(name: &str) -> Result<Self> {
+        let engine = name.to_lowercase().parse()?;
+        ensure!(matches!(engine, Self::Ours(_)), "`peers` runs {name}");
+        Ok(engine)
     }
 
     pub(crate) fn install(self) -> Result<()> {
@@ -62,7 +72,8 @@ impl Engine {
 
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
+        match *self {
+            Self::PULL_REQUEST => f.pad("pull_request"),
             Self::Ours(policy) => policy.fmt(f),
             Self::Peer(name) => f.pad(name),
         }
@@ -118,7 +129,7 @@ impl Worker {
                 .settings
                 .push(("readahead.policy".to_owned(), policy.to_string()));
         }
-        if engine == Engine::OFF {
+        if matches!(engine, Engine::OFF | Engine::PULL_REQUEST) {
             (setup.settings).push(("readahead.tables".to_owned(), "stock".to_owned()));
         }
         let mut worker = Self {

@@ -69,9 +69,10 @@ enum Command {
     Run {
         #[command(flatten)]
         options: RunOptions,
-        /// Policies to run [default: all]
-        #[arg(short, long, env = "DF_FETCH_POLICY", value_delimiter = ',')]
-        policies: Vec<Policy>,
+        /// Policies to run, or pull_request [default: all policies]
+        #[arg(short, long, env = "DF_FETCH_POLICY", value_delimiter = ',',
+              value_parser = Engine::ours)]
+        policies: Vec<Engine>,
         #[arg(short, long, env = "SIMULATE_LATENCY", value_delimiter = ',',
               default_value = "local", help = store::HELP)]
         stores: Vec<Store>,
@@ -123,10 +124,9 @@ fn main() -> Result<()> {
             stores,
         } => {
             if policies.is_empty() {
-                policies = Policy::ALL.to_vec();
+                policies = Policy::ALL.iter().copied().map(Engine::Ours).collect();
             }
-            let engines = policies.into_iter().map(Engine::Ours).collect();
-            Run::new(&options, engines, &data, &results).on_stores(&stores)
+            Run::new(&options, policies, &data, &results).on_stores(&stores)
         }
         Command::Peers {
             options,

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use cpu_time::ProcessTime;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_readahead::{ReadAhead, ReadAheadExt, guard_memory_pool};
+use datafusion_readahead::{ReadAhead, ReadAheadExt, Situation, Strategy, guard_memory_pool};
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use readahead_sim::SimStore;
@@ -49,6 +49,20 @@ fn reply(reply: Result<Reply>) -> Result<()> {
     Ok(())
 }
 
+/// `adaptive`, less the streaming of row groups, which the pull request has no hook for.
+#[derive(Debug)]
+struct PullRequest;
+
+impl Strategy for PullRequest {
+    fn reads_ahead(&self, situation: &Situation) -> bool {
+        !situation.is_store_fast
+    }
+
+    fn opens_files_early(&self) -> bool {
+        true
+    }
+}
+
 struct Session {
     ctx: SessionContext,
     /// Counts the requests. Local files have none.
@@ -63,7 +77,11 @@ impl Session {
             .with_config(SessionConfig::from_env()?)
             .with_runtime_env(Arc::default())
             .with_default_features()
-            .with_read_ahead(ReadAhead::new().with_optimistic_planning())
+            .with_read_ahead(
+                ReadAhead::new()
+                    .with_strategy(PullRequest)
+                    .with_optimistic_planning(),
+            )
             .build();
         let mut ctx = SessionContext::new_with_state(state);
         if setup.by_url {

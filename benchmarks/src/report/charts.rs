@@ -13,7 +13,7 @@ const WIDTH: u32 = 880;
 const FONT: &str = "sans-serif";
 const GRID: RGBColor = RGBColor(230, 230, 230);
 /// One for each of [`Engine::all`], after Okabe and Ito's palette for the colour-blind.
-const COLOURS: [RGBColor; 8] = [
+const COLOURS: [RGBColor; 9] = [
     RGBColor(130, 130, 130),
     RGBColor(230, 159, 0),
     RGBColor(204, 121, 167),
@@ -22,6 +22,7 @@ const COLOURS: [RGBColor; 8] = [
     RGBColor(213, 94, 0),
     RGBColor(220, 200, 50),
     RGBColor(60, 60, 60),
+    RGBColor(86, 180, 233),
 ];
 const REQUEST: RGBColor = RGBColor(0, 114, 178);
 const DECODING: RGBColor = RGBColor(213, 94, 0);
