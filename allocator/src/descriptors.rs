@@ -9,7 +9,13 @@ const SOCKETS: u64 = 2048;
 /// its new connections for some 20 ms, so call this before any thread starts.
 /// If either step fails, read-ahead makes do with what there is.
 pub fn make_room_for_sockets() {
-    let limit = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(0);
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    grow_descriptor_table();
+}
+
+/// The second step of [`make_room_for_sockets`], for a library, which leaves the limit to its host.
+pub fn grow_descriptor_table() {
+    let limit = rlimit::increase_nofile_limit(0).unwrap_or(0);
     let highest = limit.min(SOCKETS).saturating_sub(1) as i32;
     #[cfg(unix)]
     drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), highest));

@@ -6,6 +6,6 @@ mod descriptors;
 mod purge;
 mod reclaim;
 
-pub use descriptors::make_room_for_sockets;
+pub use descriptors::{grow_descriptor_table, make_room_for_sockets};
 pub use purge::keep_freed_memory;
 pub use reclaim::MiMalloc;

@@ -13,7 +13,6 @@ signature=$(printf '%s\n' $account rwdlac b sco '' 2999-01-01 '' '' 2019-12-12 |
   openssl dgst -sha256 -hmac $key -binary | base64 | sed 's/+/%2B/g')
 sas="sp=rwdlac&ss=b&srt=sco&se=2999-01-01&sv=2019-12-12&sig=$signature"
 
-# Public, since the shell can only read it as a web server.
-request --request PUT --header 'x-ms-blob-public-access: blob' "$url/$account/$bucket?restype=container&$sas"
+request --request PUT "$url/$account/$bucket?restype=container&$sas"
 export READAHEAD_TEST_AZURE_ENDPOINT=$url/$account READAHEAD_TEST_AZURE_CONTAINER=$bucket
 export READAHEAD_TEST_AZURE_ACCOUNT=$account READAHEAD_TEST_AZURE_SAS=$sas

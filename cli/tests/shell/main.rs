@@ -4,7 +4,11 @@
 mod descriptors;
 mod hosts;
 mod manual;
+mod scripts;
 mod servers;
 mod session;
 mod settings;
+mod sql;
 mod store;
+mod summary;
+mod urls;

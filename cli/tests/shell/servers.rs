@@ -1,7 +1,6 @@
 //! The shell on the server that `ci/store` has started.
 
 use std::env;
-use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -24,8 +23,18 @@ fn a_table_on_a_real_server_is_read_ahead() {
         let file = table(&format!("{url}/shell/t.parquet"));
         (url, vec![file])
     } else if let Some(url) = variable("AZURE_ENDPOINT") {
-        let blob = public_blob(&home, &url);
-        (url, vec![open(&blob)])
+        let container = required("AZURE_CONTAINER");
+        let host = format!("{}.dfs.core.windows.net", required("AZURE_ACCOUNT"));
+        let signed = format!(
+            "{url}/{container}/shell/t.parquet?{}",
+            required("AZURE_SAS")
+        );
+        let tables = vec![
+            table(&format!("az://{container}/shell/t.parquet")),
+            open(&format!("abfss://{container}@{host}/shell/")),
+            open(&signed),
+        ];
+        (url, tables)
     } else {
         let folder = format!("s3://{}/shell/", required("S3_BUCKET"));
         let tables = vec![table(&format!("{folder}t.parquet")), open(&folder)];
@@ -33,11 +42,23 @@ fn a_table_on_a_real_server_is_read_ahead() {
     };
     let aws = ["ENDPOINT", "REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"]
         .map(|name| Some((format!("AWS_{name}"), variable(&format!("S3_{name}"))?)));
+    let azure = [
+        ("ENDPOINT", "ENDPOINT"),
+        ("ACCOUNT_NAME", "ACCOUNT"),
+        ("SAS_TOKEN", "SAS"),
+    ]
+    .map(|(name, ours)| {
+        Some((
+            format!("AZURE_STORAGE_{name}"),
+            variable(&format!("AZURE_{ours}"))?,
+        ))
+    });
     for table in tables {
         let mut shell = shell(&home);
         shell
             .envs(proxy(&url))
-            .envs(aws.iter().flatten().cloned())
+            .envs(aws.iter().chain(&azure).flatten().cloned())
+            .env("AZURE_ALLOW_HTTP", "true")
             .env("AWS_ALLOW_HTTP", "true");
         let output = run(
             &mut shell,
@@ -51,18 +72,4 @@ fn a_table_on_a_real_server_is_read_ahead() {
 
 fn open(location: &str) -> String {
     format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{location}'")
-}
-
-/// Uploads the table and returns its URL. The shell has no `az://`, and can't write there.
-fn public_blob(home: &TempDir, endpoint: &str) -> String {
-    run(&mut shell(home), &[&table("t.parquet")]).unwrap();
-    let url = format!("{endpoint}/{}/shell/t.parquet", required("AZURE_CONTAINER"));
-    let upload = Command::new("curl")
-        .args(["--silent", "--show-error", "--fail", "--noproxy", "*"])
-        .args(["--header", "x-ms-blob-type: BlockBlob", "--upload-file"])
-        .arg(home.path().join("t.parquet"))
-        .arg(format!("{url}?{}", required("AZURE_SAS")))
-        .status();
-    assert!(upload.unwrap().success());
-    url
 }

@@ -1,12 +1,21 @@
 //! Starts the shell and runs statements in it.
 
+use std::fs;
 use std::process::Command;
 
 use tempfile::TempDir;
 
 const SHELL: &str = env!("CARGO_BIN_EXE_datafusion-readahead");
+const QUIET_CSV: [&str; 3] = ["--quiet", "--format", "csv"];
 
 pub(crate) fn shell(home: &TempDir) -> Command {
+    let mut shell = plain_shell(home);
+    shell.args(QUIET_CSV);
+    shell
+}
+
+/// The shell with no flags.
+pub(crate) fn plain_shell(home: &TempDir) -> Command {
     isolated(Command::new(SHELL), home)
 }
 
@@ -15,6 +24,7 @@ pub(crate) fn shell(home: &TempDir) -> Command {
 pub(crate) fn limited_shell(home: &TempDir, limit: &str) -> Command {
     let mut sh = Command::new("/bin/sh");
     sh.args(["-c", &format!(r#"ulimit {limit} && exec "$0" "$@""#), SHELL]);
+    sh.args(QUIET_CSV);
     isolated(sh, home)
 }
 
@@ -24,8 +34,7 @@ fn isolated(mut shell: Command, home: &TempDir) -> Command {
         .env_clear()
         .env("HOME", home.path())
         .env("AWS_EC2_METADATA_DISABLED", "true")
-        .current_dir(home)
-        .args(["--quiet", "--format", "csv"]);
+        .current_dir(home);
     shell
 }
 
@@ -47,6 +56,17 @@ pub(crate) fn run(shell: &mut Command, statements: &[&str]) -> Result<String, St
     } else {
         Err(text)
     }
+}
+
+/// The Parquet file of a query's rows.
+pub(crate) fn parquet(query: &str) -> Vec<u8> {
+    let home = TempDir::new().unwrap();
+    run(
+        &mut shell(&home),
+        &[&format!("COPY ({query}) TO 'f.parquet'")],
+    )
+    .unwrap();
+    fs::read(home.path().join("f.parquet")).unwrap()
 }
 
 /// Writes 20 row groups to `location`, and opens them as `t`.

@@ -19,12 +19,31 @@ pub(crate) struct Store {
     pub(crate) latency: Duration,
     /// Every request gets status 400 with this message.
     pub(crate) refusal: Option<&'static str>,
+    /// A request whose head lacks this text gets status 403, and is quoted in the answer.
+    pub(crate) password: Option<&'static str>,
+    /// A request that is signed for another region is turned away.
+    pub(crate) region: Option<&'static str>,
+}
+
+/// What a store has served.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Served {
+    pub(crate) lists: usize,
+    pub(crate) gets: usize,
+    pub(crate) heads: usize,
+    pub(crate) bytes: usize,
+}
+
+#[derive(Default)]
+struct Log {
+    strays: Vec<String>,
+    served: Served,
 }
 
 /// A store that answers until the process ends.
 pub(crate) struct Server {
     pub(crate) url: String,
-    strays: Arc<Mutex<Vec<String>>>,
+    log: Arc<Mutex<Log>>,
 }
 
 impl Server {
@@ -39,7 +58,29 @@ impl Server {
 
     /// The target of each request that was meant for another host.
     pub(crate) fn strays(&self) -> Vec<String> {
-        self.strays.lock().unwrap().clone()
+        self.log.lock().unwrap().strays.clone()
+    }
+
+    /// Makes this the shell's S3.
+    pub(crate) fn serve<'a>(&self, shell: &'a mut Command) -> &'a mut Command {
+        self.admit(shell)
+            .envs([("AWS_ENDPOINT", &*self.url), ("AWS_REGION", "us-east-1")])
+    }
+
+    /// Since the last call.
+    pub(crate) fn served(&self) -> Served {
+        std::mem::take(&mut self.log.lock().unwrap().served)
+    }
+}
+
+impl Served {
+    fn add(&mut self, request: &str, bytes: usize) {
+        self.bytes += bytes;
+        *match request {
+            _ if request.contains("list-type") => &mut self.lists,
+            _ if request.starts_with("HEAD") => &mut self.heads,
+            _ => &mut self.gets,
+        } += 1;
     }
 }
 
@@ -65,35 +106,37 @@ impl Store {
         rlimit::increase_nofile_limit(u64::MAX).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let strays = Arc::default();
-        let shared = Arc::new((self, Arc::clone(&strays)));
+        let log = Arc::default();
+        let shared = Arc::new((self, Arc::clone(&log)));
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let shared = Arc::clone(&shared);
                 thread::spawn(move || shared.0.converse(&socket, &shared.1));
             }
         });
-        Server { url, strays }
+        Server { url, log }
     }
 
     /// Never hangs up first, so that idle sockets count against the client's limit.
-    fn converse(&self, mut socket: &TcpStream, strays: &Mutex<Vec<String>>) -> io::Result<()> {
+    fn converse(&self, mut socket: &TcpStream, log: &Mutex<Log>) -> io::Result<()> {
         let mut lines = BufReader::new(socket).lines().map_while(Result::ok);
         while let Some(request) = lines.next() {
             let mut words = request.split(' ');
             let (method, target) = (words.next().unwrap(), words.next().unwrap());
-            let range = (lines.by_ref().take_while(|line| !line.is_empty()))
-                .filter_map(|line| Some(line.strip_prefix("range: bytes=")?.to_owned()))
-                .last();
+            let fields = Vec::from_iter(lines.by_ref().take_while(|line| !line.is_empty()));
+            let range = fields
+                .iter()
+                .find_map(|line| line.strip_prefix("range: bytes="));
             let Response {
                 status,
                 headers,
                 body,
             } = if target.starts_with('/') {
                 thread::sleep(self.latency);
-                self.respond(target, range.as_deref())
+                let refusal = self.check(&format!("{request} {}", fields.join(" ")));
+                refusal.unwrap_or_else(|| self.respond(target, range))
             } else {
-                strays.lock().unwrap().push(target.to_owned());
+                log.lock().unwrap().strays.push(target.to_owned());
                 Response::text(403, "")
             };
             let head = format!(
@@ -101,9 +144,30 @@ impl Store {
                 body.len()
             );
             let body = if method == "HEAD" { &[][..] } else { &body };
+            log.lock().unwrap().served.add(&request, body.len());
             socket.write_all(&[head.as_bytes(), body].concat())?;
         }
         Ok(())
+    }
+
+    fn check(&self, head: &str) -> Option<Response> {
+        if self
+            .password
+            .is_some_and(|password| !head.contains(password))
+        {
+            let line = head.split(" HTTP/").next().unwrap();
+            let xml = format!(
+                "<Code>AccessDenied</Code><Message>{line}</Message><Request>{head}</Request>"
+            );
+            return Some(Response::text(403, &xml));
+        }
+        let region = self
+            .region
+            .filter(|region| !head.contains(&format!("/{region}/s3/")))?;
+        Some(Response {
+            headers: format!("x-amz-bucket-region: {region}\r\n"),
+            ..Response::text(301, "")
+        })
     }
 
     fn respond(&self, target: &str, range: Option<&str>) -> Response {

@@ -11,6 +11,7 @@ use datafusion::common::{Result, config_err};
 use datafusion::prelude::SessionConfig;
 
 use crate::policy::{MIB, Policy};
+pub use quantity::parse_size;
 use quantity::{BYTES, COUNT, MICROSECONDS};
 pub use tables::Tables;
 

@@ -26,6 +26,7 @@ pub(super) const BYTES: Quantity = Quantity {
         ("K", 1 << 10),
         ("M", 1 << 20),
         ("G", 1 << 30),
+        ("T", 1 << 40),
     ],
     expected: "a size such as 20MB, 64MiB or 1000000",
 };
@@ -39,6 +40,12 @@ pub(super) const COUNT: Quantity = Quantity {
     units: &[("", 1)],
     expected: "a whole number",
 };
+
+/// Reads a size as the `readahead.*` settings do: `20MB` is decimal, `64MiB` and `64M` are binary.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let size = BYTES.read(text.trim()).filter(|size| *size < u64::MAX);
+    size.ok_or_else(|| config_datafusion_err!("Invalid size '{text}': expected {}", BYTES.expected))
+}
 
 impl Quantity {
     pub(super) fn parse(&self, key: &str, text: &str, valid: RangeInclusive<u64>) -> Result<u64> {

@@ -1,0 +1,74 @@
+//! Statements that DataFusion alone would refuse, or get wrong.
+
+use tempfile::TempDir;
+
+use crate::session::{parquet, run, shell};
+use crate::store::Store;
+
+#[test]
+fn from_first_copies_every_column_even_to_an_arrow_file() {
+    let (home, file) = (TempDir::new().unwrap(), parquet("SELECT 5 AS id"));
+    let paths = [
+        "b/t/day=1/f.parquet",
+        "b/t/day=2/f.parquet",
+        "b/t/day=3/f.parquet",
+    ];
+    let objects = paths.map(|path| (path.to_owned(), file.clone())).into();
+    let server = Store {
+        objects,
+        ..Store::default()
+    }
+    .start();
+    for target in ["out.csv", "out.arrow"] {
+        let copy = format!("COPY (FROM 's3://b/t/' WHERE day < '3') TO '{target}'");
+        let output = run(
+            server.serve(&mut shell(&home)),
+            &[&copy, &format!("FROM '{target}' ORDER BY day")],
+        );
+        assert_eq!(output.unwrap(), "count\n2\nid,day\n5,1\n5,2\n");
+    }
+}
+
+#[test]
+fn parquet_metadata_takes_a_path_or_a_url() {
+    let (home, file) = (TempDir::new().unwrap(), parquet("FROM range(7)"));
+    std::fs::write(home.path().join("f.parquet"), &file).unwrap();
+    let objects = [("b/f.parquet".to_owned(), file)].into();
+    let server = Store {
+        objects,
+        ..Store::default()
+    }
+    .start();
+    let signed = format!("{}/b/f.parquet?signature=made-up", server.url);
+    for location in ["f.parquet", "s3://b/f.parquet", &signed] {
+        let sql = format!("SELECT num_values, filename FROM parquet_metadata('{location}')");
+        let output = run(server.serve(&mut shell(&home)), &[&sql]).unwrap();
+        assert!(
+            output.contains("\n7,") && output.ends_with("f.parquet\n"),
+            "{output}"
+        );
+    }
+}
+
+#[test]
+fn a_size_means_the_same_in_flags_and_settings() {
+    let home = TempDir::new().unwrap();
+    let show = "SHOW datafusion.runtime.memory_limit";
+    for (size, shown) in [
+        ("64MiB", "64M"),
+        ("1.5 gib", "1G"),
+        ("1024MB", "976M"),
+        ("2g", "2G"),
+        ("4194304", "4M"),
+    ] {
+        let set = format!("SET datafusion.runtime.memory_limit = '{size}'");
+        let by_flag = run(shell(&home).args(["--memory-limit", size]), &[show]).unwrap();
+        assert_eq!(run(&mut shell(&home), &[&set, show]).unwrap(), by_flag);
+        assert!(
+            by_flag.ends_with(&format!(",{shown}\n")),
+            "{size}: {by_flag}"
+        );
+    }
+    let error = run(shell(&home).args(["--disk-limit", "plenty"]), &[show]).unwrap_err();
+    assert!(error.contains("64MiB"), "{error}");
+}
