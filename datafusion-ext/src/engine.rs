@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, config_err};
 use tokio::runtime::Handle;
 
+use crate::cache::ByteCache;
 use crate::footers::{FooterCache, Summaries};
 use crate::memory::Memory;
 use crate::policy::{Policy, Strategy};
@@ -16,6 +17,7 @@ pub(crate) struct Engine {
     pub(crate) memory: Arc<Memory>,
     pub(crate) stores: Arc<Stores>,
     pub(crate) identities: Arc<Identities>,
+    pub(crate) cache: Arc<ByteCache>,
     pub(crate) footers: Arc<FooterCache>,
     pub(crate) summaries: Arc<Summaries>,
     pub(crate) queries: Arc<Queries>,

@@ -16,6 +16,7 @@
 //! `#[tokio::main]` gives.
 #![warn(missing_docs)]
 
+mod cache;
 mod core;
 mod decode;
 #[cfg(feature = "distributed")]

@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use super::file::OpenFile;
 use super::source::Io;
 use super::{Scan, ScanState};
+use crate::cache::Cache;
 use crate::core::{Event, Partition, Scheduler};
 use crate::decode::{PageSource, StreamedFile};
 use crate::engine::Engine;
@@ -68,6 +69,8 @@ impl FetchPolicy for Engine {
             client: store.client(),
             query: self.queries.get(task),
             caches: Arc::clone(&task.runtime_env().cache_manager),
+            cache: Cache::shared(&self.cache, settings.cache, task.memory_pool()),
+            identities: Arc::clone(&self.identities),
             store,
             metrics,
             runtime,

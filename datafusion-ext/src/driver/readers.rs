@@ -6,18 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion_datasource::PartitionedFile;
-use datafusion_datasource_parquet::StoreLayer;
 use datafusion_datasource_parquet::fetch::ScanFiles;
+use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::store::{Progress, Tap, Watch};
+use crate::store::{Progress, Segment, Tap, VersionCheck, Watch};
 
 pub(super) struct Readers {
     files: Arc<ScanFiles>,
     file: PartitionedFile,
-    /// Whether to tap their stores. A disk has no versions to show.
-    taps: bool,
+    /// `None` on a disk, which has no versions to show.
+    check: Option<Arc<VersionCheck>>,
     /// Reused, because each new reader registers its metrics for good.
     idle: Mutex<Vec<Reader>>,
     returned: Notify,
@@ -41,54 +41,46 @@ impl Lease<'_> {
         self.get().inner.as_mut()
     }
 
-    /// What the reader's responses have shown since it was leased.
-    pub(super) fn seen(&mut self) -> Watch {
-        let mut watch = self.get().watch.lock();
-        let is_tapped = watch.is_tapped;
-        std::mem::replace(
-            &mut watch,
-            Watch {
-                is_tapped,
-                ..Watch::default()
-            },
-        )
+    /// Those since the reader was leased.
+    pub(super) fn take_responses(&mut self) -> Vec<Segment> {
+        std::mem::take(&mut self.get().watch.lock().responses)
+    }
+
+    /// The store behind the reader, if it is tapped.
+    pub(super) fn store(&mut self) -> Option<Arc<dyn ObjectStore>> {
+        self.get().watch.lock().store.clone()
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.seen();
+        self.take_responses();
+        self.get().watch.lock().progress = None;
         self.0.idle.lock().extend(self.1.take());
         self.0.returned.notify_one();
     }
 }
 
 impl Readers {
-    pub(super) fn new(files: &Arc<ScanFiles>, file: PartitionedFile, taps: bool) -> Self {
+    pub(super) fn new(
+        files: &Arc<ScanFiles>,
+        file: PartitionedFile,
+        check: Option<Arc<VersionCheck>>,
+    ) -> Self {
         Self {
             files: Arc::clone(files),
             idle: Mutex::default(),
             returned: Notify::new(),
             has_reader: AtomicBool::new(false),
             file,
-            taps,
+            check,
         }
     }
 
     fn create(&self) -> Result<Reader> {
         let (mut file, watch) = (self.file.clone(), Arc::<Mutex<Watch>>::default());
-        if self.taps {
-            let (listed, watch) = (&file.object_meta, Arc::clone(&watch));
-            let names_versions = listed.e_tag.is_some() || listed.version.is_some();
-            file = file.with_extension(StoreLayer(Box::new(move |inner| {
-                watch.lock().is_tapped = true;
-                let watch = Arc::clone(&watch);
-                Arc::new(Tap {
-                    inner,
-                    watch,
-                    names_versions,
-                })
-            })));
+        if let Some(check) = &self.check {
+            file = file.with_extension(Tap::layer(Arc::clone(check), Arc::clone(&watch)));
         }
         let inner = self
             .files

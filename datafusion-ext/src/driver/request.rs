@@ -54,7 +54,8 @@ impl Piece {
                     cause,
                 ))
             })?;
-        let at = |offset| (offset - self.range.start) as usize;
+        // A footer may name a range that ends beyond the file.
+        let at = |offset: u64| ((offset - self.range.start) as usize).min(bytes.len());
         Ok(bytes.slice(at(range.start)..at(range.end)))
     }
 }
@@ -151,6 +152,10 @@ impl Request {
         let gets: Vec<_> = gets_of(ranges).collect();
         for call in gets.chunks(store.largest_call()) {
             let ranges = call.concat();
+            if self.start.is_none() {
+                // For another scan's request that it may come to wait for.
+                self.attention.hurry(self.floor);
+            }
             let ask = Ask {
                 class: self.start.map_or(Class::Needed, |_| Class::Ahead),
                 floor: self.floor,

@@ -1,8 +1,8 @@
 //! Reads one version of one file, through the store's controller.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
@@ -19,12 +19,13 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::error::FetchError;
-use super::readers::Readers;
+use super::readers::{Lease, Readers};
+use crate::cache::{Cache, CachedFile, Fetched};
 use crate::footers::{FooterSlot, Requester};
 use crate::layout::{gets_at_once, gets_of, length_of};
 use crate::metrics::Metrics;
 use crate::store::{
-    Ask, Attention, Class, Client, Progress, Query, Stamp, Store, Versions, Witness, is_stale,
+    Ask, Attention, Class, Client, Identities, ObjectKey, Progress, Query, Segment, Store, is_stale,
 };
 
 /// What the requests of a scan need. It holds no task and no reservation.
@@ -36,6 +37,8 @@ pub(super) struct Io {
     pub(super) query: Arc<Query>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) caches: Arc<CacheManager>,
+    pub(super) cache: Option<Cache>,
+    pub(super) identities: Arc<Identities>,
     pub(super) runtime: Handle,
 }
 
@@ -67,7 +70,8 @@ pub(super) struct Source {
     pub(super) turn: Arc<Attention>,
     /// Shared by the file's preview and its opening.
     metadata: OnceCell<Arc<ParquetMetaData>>,
-    versions: Arc<Versions>,
+    /// Known once there is a reader.
+    cached: OnceLock<Option<CachedFile>>,
 }
 
 /// A call that a decoder waits for, and that stock would make too.
@@ -82,6 +86,12 @@ pub(super) fn needed(ranges: &[Range<u64>]) -> Ask {
     }
 }
 
+fn is_slice_of(response: &Segment, range: &Range<u64>, bytes: &Bytes) -> bool {
+    let offset = range.start.checked_sub(response.range().start);
+    let there = offset.and_then(|offset| response.bytes.get(offset as usize..)?.get(..bytes.len()));
+    there.is_some_and(|there| std::ptr::eq(there, &bytes[..]))
+}
+
 impl Source {
     pub(super) fn new(io: &Arc<Io>, file: PartitionedFile) -> Arc<Self> {
         let turn = Arc::<Attention>::default();
@@ -91,16 +101,18 @@ impl Source {
             floor: 1,
             attention: Arc::clone(&turn),
         };
-        let slot = FooterSlot::new(file.object_meta.clone(), requester);
+        let check = (!io.store.is_local).then(|| io.query.check(&io.url, &file.object_meta));
+        let slot = FooterSlot::new(
+            file.object_meta.clone(),
+            requester,
+            check.clone().unwrap_or_default(),
+        );
         let with_slot = file.clone().with_extension(Arc::clone(&slot));
         Arc::new(Self {
             io: Arc::clone(io),
-            readers: Readers::new(&io.files, with_slot, !io.store.is_local),
+            readers: Readers::new(&io.files, with_slot, check),
             metadata: OnceCell::new(),
-            versions: match io.store.is_local {
-                true => Arc::default(),
-                false => io.query.versions(&io.url, &file.object_meta),
-            },
+            cached: OnceLock::new(),
             file,
             slot,
             turn,
@@ -115,77 +127,75 @@ impl Source {
         self.file.object_meta.size
     }
 
-    /// One call of the reader, whose bytes are of the version that the query has read so far.
+    /// The bytes of `ranges`, of the version that the query has read so far.
+    /// The cache lies above the controller, which would take its hits for a fast store.
     pub(super) async fn get(
         &self,
         ranges: &[Range<u64>],
         ask: Ask,
-        attention: &Attention,
+        attention: &Arc<Attention>,
     ) -> Result<Vec<Bytes>, FetchError> {
+        let (check, query) = (&self.slot.check, self.io.query.number);
         let checked = async {
-            let (data, witnesses) = self.send(ranges, ask, attention).await?;
-            witnesses
-                .into_iter()
-                .for_each(|witness| self.versions.add(witness));
-            let again = |range| self.read_again(range);
-            let stamp = self.versions.settle(&self.io.store, again).await?;
-            if let Some((stamp, footer)) = stamp.zip(self.slot.footer.get()) {
-                footer.witness.lock().stamp = stamp;
-            }
+            let fetch = |ranges| self.send(ranges, ask, attention);
+            let (data, cached) = match self.cached() {
+                Some(file) => file.read(ranges, query, check, attention, fetch).await?,
+                None => (fetch(ranges.to_vec()).await?.data, 0),
+            };
+            self.io.metrics.bytes_cached.add(cached as usize);
+            check.settle(|range| self.read_again(range)).await?;
             Ok(data)
         };
-        checked.await.map_err(|cause: ParquetError| {
-            // Whatever the cause says, a file that has shrunk fails too.
-            if !ask.is_speculative || is_stale(&cause) {
-                self.slot.forget();
-                super::stock_caches::forget(&self.io.caches, self.path());
-            }
-            FetchError::new(self.path(), ranges, cause)
-        })
+        let result: Result<_> = checked.await;
+        // Whatever the cause says, a file that has shrunk fails too.
+        let has_failed = |cause| !ask.is_speculative || is_stale(cause);
+        if check.has_moved() || result.as_ref().is_err_and(|cause| has_failed(cause)) {
+            self.slot.forget();
+            self.cached().inspect(|file| file.forget());
+            super::stock_caches::forget(&self.io.caches, self.path());
+        }
+        result.map_err(|cause| FetchError::new(self.path(), ranges, cause))
     }
 
-    async fn read_again(&self, range: Range<u64>) -> Result<(Bytes, Stamp)> {
-        let ranges = [range];
-        let (mut data, witnesses) = self
-            .send(&ranges, needed(&ranges), &Attention::default())
-            .await?;
-        let stamp = witnesses
-            .first()
-            .map_or(self.stamp_of_reader(), |witness| witness.stamp);
-        Ok((data.swap_remove(0), stamp))
+    fn cached(&self) -> Option<&CachedFile> {
+        self.cached.get()?.as_ref()
     }
 
-    /// All that is known of the version behind a reader that can't be tapped.
-    fn stamp_of_reader(&self) -> Stamp {
-        let (size, name) = (self.size(), 0);
-        Stamp { size, name }
+    /// Bytes are cached under the store that the reader really uses, with its credentials.
+    fn find_cache(&self, lease: &mut Lease<'_>) -> Option<CachedFile> {
+        if self.slot.is_taken() {
+            return self.slot.cached_file();
+        }
+        let (cache, store) = (self.io.cache.as_ref()?, lease.store()?);
+        let key = ObjectKey::new(self.io.identities.id(&store, &self.io.url), self.path());
+        cache.versioned(key, &self.file.object_meta)
     }
 
+    async fn read_again(&self, range: Range<u64>) -> Result<()> {
+        let (ranges, attention) = (vec![range], Attention::default());
+        let ask = needed(&ranges);
+        self.send(ranges, ask, &attention).await.map(drop)
+    }
+
+    /// One call of the reader, on the terms of `ask`.
     async fn send(
         &self,
-        ranges: &[Range<u64>],
+        ranges: Vec<Range<u64>>,
         ask: Ask,
         attention: &Attention,
-    ) -> Result<(Vec<Bytes>, Vec<Witness>)> {
-        let io = &self.io;
-        let attempt = |progress| self.attempt(ranges, progress);
+    ) -> Result<Fetched> {
+        let (io, gets, bytes) = (&self.io, gets_at_once(&ranges), length_of(&ranges));
+        let ask = Ask { gets, bytes, ..ask };
+        let attempt = |progress| self.attempt(&ranges, progress);
         let result = io.store.send(&io.client, ask, attention, attempt).await;
         io.metrics.hedges.add(attention.hedges.swap(0, Relaxed));
         result
     }
 
-    async fn attempt(
-        &self,
-        ranges: &[Range<u64>],
-        progress: Progress,
-    ) -> Result<(Vec<Bytes>, Vec<Witness>)> {
+    async fn attempt(&self, ranges: &[Range<u64>], progress: Progress) -> Result<Fetched> {
         let (gets, bytes, sent) = (gets_of(ranges).count(), length_of(ranges), Instant::now());
         let mut lease = self.readers.lease(Some(&progress)).await?;
-        let is_remote = !self.slot.is_whole();
-        self.io
-            .metrics
-            .requests
-            .add(if is_remote { gets } else { 0 });
+        self.io.metrics.requests.add(gets);
         let result = lease.reader().get_byte_ranges(ranges.to_vec()).await;
         tracing::debug!(
             path = %self.path(),
@@ -196,7 +206,7 @@ impl Source {
             error = result.as_ref().err().map(tracing::field::display),
             "request"
         );
-        let (data, mut seen) = (result?, lease.seen());
+        let (data, mut responses) = (result?, lease.take_responses());
         let is_whole = |(range, bytes): (&Range<u64>, &Bytes)| {
             range.end > self.size() || bytes.len() as u64 == length_of([range])
         };
@@ -206,15 +216,15 @@ impl Source {
                 "the store returned {returned} of {bytes} bytes"
             )));
         }
-        if is_remote && seen.witnesses.is_empty() {
+        if responses.is_empty() {
             progress.received_unseen(bytes);
-            if !seen.is_tapped && !self.io.store.is_local && !ranges.is_empty() {
-                let stamp = self.stamp_of_reader();
-                seen.witnesses
-                    .push(Witness::sampled(ranges[0].clone(), &data[0], stamp));
-            }
         }
-        Ok((data, seen.witnesses))
+        // A reader of the user's own may decrypt or move them, and then they can't stand in for it.
+        let mut returned = ranges.iter().zip(&data);
+        if !returned.all(|(range, bytes)| responses.iter().any(|r| is_slice_of(r, range, bytes))) {
+            responses.clear();
+        }
+        Ok(Fetched { data, responses })
     }
 
     /// Reads `ranges` as stock would, in a task: an unpolled scan must not hold a place in flight.
@@ -224,7 +234,9 @@ impl Source {
     ) -> Result<Vec<Bytes>> {
         let source = Arc::clone(self);
         let read = async move {
-            let (attention, mut data) = (Attention::default(), vec![]);
+            let (attention, mut data) = (Arc::<Attention>::default(), vec![]);
+            // For another scan's request that it may come to wait for.
+            attention.hurry(gets_at_once(&ranges));
             let gets: Vec<_> = gets_of(&ranges).collect();
             for call in gets.chunks(source.io.store.largest_call()) {
                 let ranges = call.concat();
@@ -248,12 +260,9 @@ impl Source {
         options: Option<&ArrowReaderOptions>,
     ) -> Result<Arc<ParquetMetaData>> {
         let mut lease = self.readers.lease(None).await?;
+        self.cached.get_or_init(|| self.find_cache(&mut lease));
         if self.slot.is_taken() {
-            let metadata = lease.reader().get_metadata(options).await?;
-            if let Some(footer) = self.slot.footer.get() {
-                self.versions.add(footer.witness.lock().clone());
-            }
-            return Ok(metadata);
+            return lease.reader().get_metadata(options).await;
         }
         drop(lease);
         let (source, options) = (Arc::clone(self), options.cloned());
@@ -269,15 +278,15 @@ impl Source {
             let (source, options, io) = (&source, options.as_ref(), &source.io);
             let attempt = |progress| async move {
                 let mut lease = source.readers.lease(Some(&progress)).await?;
-                let metadata = lease.reader().get_metadata(options).await?;
-                lease
-                    .seen()
-                    .witnesses
-                    .into_iter()
-                    .for_each(|witness| source.versions.add(witness));
-                Ok(metadata)
+                lease.reader().get_metadata(options).await
             };
-            io.store.send(&io.client, ask, &source.turn, attempt).await
+            let metadata = io
+                .store
+                .send(&io.client, ask, &source.turn, attempt)
+                .await?;
+            let check = &source.slot.check;
+            check.settle(|range| source.read_again(range)).await?;
+            Ok(metadata)
         };
         self.io.run(read).await
     }

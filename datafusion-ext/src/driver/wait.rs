@@ -29,13 +29,14 @@ impl Source {
             .for_each(|(piece, _)| piece.attention.hurry(floor));
 
         let (mut segments, mut missed) = (vec![vec![]; parts.len()], vec![]);
+        let mut has_failed = false;
         for (which, parts) in parts.iter().enumerate() {
             for part @ (piece, range) in parts {
                 let bytes = tokio::select! {
                     biased;
                     outcome = piece.read(range, self) => match outcome {
                         Err(error) if !piece.is_speculative || error.is_file_changed() => return Err(error.into()),
-                        outcome => outcome.ok(),
+                        outcome => outcome.inspect_err(|_| has_failed = true).ok(),
                     },
                     () = piece.attention.stalled() => None,
                 };
@@ -64,6 +65,9 @@ impl Source {
             Ok(data) = try_join_all(slow) => data,
             data = self.get_directly(ranges) => data?,
         };
+        if has_failed {
+            self.io.store.confirm_overload();
+        }
         for ((_, which, segment), bytes) in missed.into_iter().zip(data) {
             segments[which][segment].1 = bytes;
         }

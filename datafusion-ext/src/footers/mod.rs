@@ -4,18 +4,20 @@ mod cache;
 mod guess;
 mod page_index;
 mod reader;
+mod room;
 mod schema;
 mod summary;
 mod tail;
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::cache::Cache;
+use datafusion::execution::cache::Cache as _;
 use datafusion::execution::cache::cache_manager::{CachedFileMetadataEntry, FileMetadata};
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::FOOTER_SIZE;
 use datafusion::parquet::file::metadata::ParquetMetaData;
@@ -24,13 +26,16 @@ use object_store::{GetRange, ObjectMeta};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::memory::Memory;
-use crate::policy::TUNING;
-use crate::store::{Access, Class, Replaced, Stamp, Witness, store_error};
+use crate::cache::{Cache, CachedFile};
+use crate::policy::{Policy, TUNING};
+use crate::store::{
+    Access, Class, Fingerprint, Query, Replaced, Segment, Version, is_stale, store_error,
+};
 pub(crate) use cache::FooterCache;
 use guess::{Guess, is_index_small};
 pub(crate) use reader::FooterSlot;
 pub(crate) use reader::Readers;
+use room::Room;
 pub(crate) use schema::SchemaOptions;
 pub(crate) use summary::{Summaries, Summary};
 pub(crate) use tail::Requester;
@@ -40,8 +45,10 @@ use tail::Tail;
 #[derive(Debug)]
 pub(crate) struct Footer {
     pub(crate) metadata: Arc<ParquetMetaData>,
-    /// Its stamp follows the file through uploads of the same bytes.
-    pub(crate) witness: Mutex<Witness>,
+    /// Of all that `metadata` was parsed from, the page index included.
+    fingerprint: Fingerprint,
+    /// Of the footer alone.
+    digest: u64,
     memory_size: usize,
 }
 
@@ -66,9 +73,11 @@ pub(crate) enum Use {
     Footers,
     /// Tails are kept for the scan, and a small file's is all of it.
     Scan,
+    /// The same for a table format's files, which are never rewritten.
+    ScanImmutable,
 }
 
-type Tails = HashMap<Path, Arc<OnceCell<Arc<Tail>>>>;
+type Reads = HashMap<(Path, Version), Arc<OnceCell<Arc<Footer>>>>;
 
 #[derive(Debug)]
 pub(crate) struct Footers {
@@ -78,12 +87,20 @@ pub(crate) struct Footers {
     pub(crate) planner: Requester,
     /// `metadata_size_hint`: stock reads that much of each file, and we read no more on a guess.
     hint: u64,
-    tails: Mutex<Tails>,
+    /// Those under way, which others join.
+    reads: Mutex<Reads>,
     guess: Mutex<Guess>,
     /// The reads that may go out before a footer's size is known. Closed from then on.
     scouts: Semaphore,
-    /// Where whole files are kept. `None` in a limited pool, which could not reclaim them.
-    memory: Option<Arc<Memory>>,
+    room: Room,
+    shared_cache: Option<Cache>,
+    /// For the files that the engine's cache doesn't take.
+    own_cache: Option<Cache>,
+    /// The bytes of the files that planning has read whole, and the room that it found for them.
+    whole_bytes: AtomicU64,
+    first_room: OnceLock<u64>,
+    /// Checks versions for a scan that has no fetch policy to do so.
+    query: Query,
 }
 
 impl Footers {
@@ -94,19 +111,29 @@ impl Footers {
         let caches = &runtime.cache_manager;
         (engine.footers.0).update_cache_limit(caches.get_metadata_cache_limit());
         (engine.summaries).set_limit(caches.get_file_statistic_cache_limit());
-        let is_unlimited = matches!(runtime.memory_pool.memory_limit(), MemoryLimit::Infinite);
+        let (settings, pool) = (&access.settings, &runtime.memory_pool);
+        let max_memory = settings.max_memory.unwrap_or(TUNING.least_memory);
+        let floor = environment.options.execution.meta_fetch_concurrency.get();
+        let is_remote = !access.store.is_local;
         Arc::new(Self {
             planner: Requester {
                 client: access.store.client(),
                 class: Class::Opening,
-                floor: environment.options.execution.meta_fetch_concurrency.get(),
+                floor,
                 attention: Arc::default(),
             },
             hint: hint.unwrap_or(0).max(FOOTER_SIZE) as u64,
-            tails: Mutex::default(),
+            reads: Mutex::default(),
             guess: Mutex::default(),
             scouts: Semaphore::new(TUNING.stock_footers),
-            memory: is_unlimited.then(|| Arc::clone(&engine.memory)),
+            room: Room::new(&engine.memory, pool, max_memory, floor),
+            shared_cache: Cache::shared(&engine.cache, settings.cache, pool)
+                .filter(|_| is_remote && settings.policy != Policy::Off),
+            own_cache: (is_remote && purpose != Use::Footers)
+                .then(|| Cache::private(&engine.memory, pool, max_memory)),
+            whole_bytes: AtomicU64::new(0),
+            first_room: OnceLock::new(),
+            query: Query::default(),
             access,
             purpose,
         })
@@ -127,8 +154,7 @@ impl Footers {
 
     /// Whether two answers to a listing or a HEAD are of one version.
     pub(crate) fn is_same(&self, a: &ObjectMeta, b: &ObjectMeta) -> bool {
-        (a.size, a.last_modified) == (b.size, b.last_modified)
-            && (Stamp::of(a) == Stamp::of(b) || self.access.store.has_mirrors())
+        (Version::of(a), a.last_modified) == (Version::of(b), b.last_modified)
     }
 
     /// The file as it was when its footer was cached.
@@ -156,10 +182,10 @@ impl Footers {
             {
                 Ok((file, bytes)) => {
                     // If it is no Parquet file, whoever needs its footer will say so.
-                    let tail =
-                        Tail::complete(access, &self.planner, &file, Stamp::of(&file), bytes);
-                    if let Ok(tail) = tail.await {
-                        let _ = self.cell(path).set(self.keep(tail));
+                    let end = (bytes, Version::of(&file), None);
+                    if let Ok(tail) = self.complete(&file, end, &self.planner).await {
+                        access.store.totals.files_opened.fetch_add(1, Relaxed);
+                        let _ = self.parse(&file, tail, &self.planner).await;
                     }
                     return Ok(Some(file));
                 }
@@ -175,158 +201,176 @@ impl Footers {
         }
     }
 
-    fn cell(&self, path: &Path) -> Arc<OnceCell<Arc<Tail>>> {
-        Arc::clone(self.tails.lock().entry(path.clone()).or_default())
-    }
-
-    /// `true` also if the store fails, which whoever needs the footer will report.
+    /// `true` also if the store fails or the footer is damaged, which whoever needs it will report.
     pub(crate) async fn may_be_parquet(&self, file: &ObjectMeta) -> bool {
-        let is_no_parquet = |error| store_error(&error).is_none();
-        self.is_known(file)
-            || !self
-                .tail(file, &self.planner)
-                .await
-                .is_err_and(is_no_parquet)
-    }
-
-    async fn tail(&self, file: &ObjectMeta, requester: &Requester) -> Result<Arc<Tail>> {
-        let cell = self.cell(&file.location);
-        let read = || self.read_tail(file, requester);
-        match cell.get_or_try_init(read).await? {
-            tail if self.is_same(&tail.file, file) => Ok(Arc::clone(tail)),
-            _ => read().await,
+        if self.is_known(file) {
+            return true;
+        }
+        match self.tail(file, &self.planner).await {
+            Ok(tail) => {
+                let _ = self.parse(file, tail, &self.planner).await;
+                true
+            }
+            Err(error) => store_error(&error).is_some() || is_stale(&error),
         }
     }
 
-    async fn read_tail(&self, file: &ObjectMeta, requester: &Requester) -> Result<Arc<Tail>> {
+    /// Where the bytes of `file` are kept, if anywhere.
+    fn cached_file(&self, file: &ObjectMeta) -> Option<CachedFile> {
+        let key = || self.access.key(&file.location);
+        let shared = self
+            .shared_cache
+            .as_ref()
+            .and_then(|cache| match self.purpose {
+                Use::ScanImmutable => Some(cache.unversioned(key(), file)),
+                _ => cache.versioned(key(), file),
+            });
+        shared.or_else(|| Some(self.own_cache.as_ref()?.unversioned(key(), file)))
+    }
+
+    /// Whether the data that comes with a footer saves a scan its request.
+    fn keeps_data(&self) -> bool {
+        self.access.settings.policy != Policy::Off && !self.access.is_fast()
+    }
+
+    /// Whether to read all of `file` with its footer, since it is small and will find room.
+    fn reads_whole(&self, file: &ObjectMeta, cached: &CachedFile, is_planning: bool) -> bool {
+        if file.size > TUNING.small_file.min(self.hint) || self.purpose == Use::Footers {
+            return false;
+        }
+        let room = cached.room();
+        let most = *self.first_room.get_or_init(|| room);
+        let fits = |bytes: u64| Some(bytes + file.size).filter(|total| *total <= most);
+        self.keeps_data()
+            && file.size <= room
+            && (!is_planning
+                || self
+                    .whole_bytes
+                    .fetch_update(Relaxed, Relaxed, fits)
+                    .is_ok())
+    }
+
+    async fn tail(&self, file: &ObjectMeta, requester: &Requester) -> Result<Tail<'_>> {
+        let cached = self.cached_file(file);
+        if let Some(tail) = cached.as_ref().and_then(CachedFile::tail)
+            && tail.bytes.len() >= FOOTER_SIZE
+        {
+            let end = (tail.bytes, tail.fingerprint.version, None);
+            return self.complete(file, end, requester).await;
+        }
         let (hint, is_planning) = (self.hint, requester.class == Class::Opening);
         let _scout = match is_planning && file.size > TUNING.smallest_footer_read {
             true => self.scouts.acquire().await.ok(),
             false => None,
         };
-        let is_small = is_planning && file.size <= TUNING.small_file.min(hint);
-        let kept = is_small.then(|| self.room_for(file.size)).flatten();
+        let is_whole = cached.is_some_and(|cached| self.reads_whole(file, &cached, is_planning));
         let length = match &*self.guess.lock() {
-            _ if kept.is_some() => file.size,
+            _ if is_whole => file.size,
             // A decoder can't wait for a second guess.
             guess if !is_planning && !guess.has_learned() => hint,
             guess => guess.length(file.size).min(hint),
         };
-        let range = file.size.saturating_sub(length)..file.size;
-        let (meta, bytes) = (self.access)
-            .get(requester, &file.location, Some(range.into()))
-            .await?;
-        let mut tail =
-            Tail::complete(&self.access, requester, file, Stamp::of(&meta), bytes).await?;
-        tail.kept = kept;
-        let footer = &tail.witness.range;
-        self.guess
-            .lock()
-            .learn(footer.end - footer.start, file.size);
+        let end = self.read_end(file, file.size.saturating_sub(length), requester);
+        let tail = self.complete(file, end.await?, requester).await?;
+        (self.access.store.totals.files_opened).fetch_add(1, Relaxed);
+        (self.guess.lock()).learn(file.size - tail.footer_start, file.size);
         self.scouts.close();
-        Ok(self.keep(tail))
+        Ok(tail)
     }
 
-    fn room_for(&self, bytes: u64) -> Option<crate::memory::Kept> {
-        let is_of_use = self.purpose == Use::Scan && !self.access.is_fast();
-        let max_memory = self
-            .access
-            .settings
-            .max_memory
-            .unwrap_or(TUNING.least_memory);
-        self.memory
-            .as_ref()
-            .filter(|_| is_of_use)?
-            .keep(bytes, max_memory)
-    }
-
-    fn keep(&self, mut tail: Tail) -> Arc<Tail> {
-        if tail.range().start == 0 && tail.kept.is_none() {
-            tail.kept = self.room_for(tail.file.size);
-        }
-        // A response's buffer may be far larger than its body.
-        tail.truncate_front(tail.file.size);
-        Arc::new(tail)
-    }
-
-    /// The footer of `file`, from the cache, from this statement, or from the store.
+    /// The footer of `file`, from a cache or from the store.
     pub(crate) async fn footer(
         &self,
         file: &ObjectMeta,
         requester: &Requester,
     ) -> Result<Arc<Footer>> {
+        let key = (file.location.clone(), Version::of(file));
         if let Some(footer) = self.cached(file) {
             return Ok(footer);
         }
-        self.read_footer(file, requester).await.map_err(|error| {
-            self.forget(&file.location);
+        let read = || async {
+            let tail = self.tail(file, requester).await?;
+            self.parse(file, tail, requester).await
+        };
+        let cell = Arc::clone(self.reads.lock().entry(key.clone()).or_default());
+        let result = cell.get_or_try_init(read).await.cloned();
+        self.reads.lock().remove(&key);
+        result.map_err(|error| {
+            self.forget(file);
             error.context(format!("Cannot read {} as Parquet", file.location))
         })
     }
 
-    async fn read_footer(&self, file: &ObjectMeta, requester: &Requester) -> Result<Arc<Footer>> {
-        let mut tail = self.tail(file, requester).await?;
-        let (mut metadata, index) = tail.parse()?;
-        let (footer, hint) = (tail.witness.range.start, self.hint);
-        let index = index
-            .filter(|index| is_index_small(footer.saturating_sub(index.start), file.size, hint));
-        let needed = index.map_or(footer, |index| index.start.min(footer))..file.size;
-        self.guess
-            .lock()
-            .learn(needed.end - needed.start, file.size);
+    /// Parses and caches the footer, with its page index if that is small.
+    async fn parse<'a>(
+        &'a self,
+        file: &ObjectMeta,
+        mut tail: Tail<'a>,
+        requester: &Requester,
+    ) -> Result<Arc<Footer>> {
+        let (mut metadata, mut index) = tail.parse()?;
+        let (footer, hint) = (tail.footer_start, self.hint);
+        let start = index
+            .as_ref()
+            .map_or(footer, |index| index.start.min(footer));
+        let needed = match is_index_small(footer - start, file.size, hint) {
+            true => start,
+            false => footer,
+        };
+        self.guess.lock().learn(file.size - needed, file.size);
         // The statement's own scan is better served by a read of its columns' part.
-        if needed.start < tail.range().start && self.purpose == Use::Footers {
-            let (meta, bytes) = (self.access)
-                .get(requester, &file.location, Some(needed.clone().into()))
-                .await?;
-            tail = Arc::new(
-                Tail::complete(&self.access, requester, file, Stamp::of(&meta), bytes).await?,
-            );
-            metadata = tail.parse()?.0;
+        if needed < tail.range().start && self.purpose == Use::Footers {
+            drop(tail);
+            let end = self.read_end(file, needed, requester).await?;
+            tail = self.complete(file, end, requester).await?;
+            (metadata, index) = tail.parse()?;
         }
-        if self.contradicts_summary(file, &tail.witness) {
+        let footer = tail.segment(tail.footer_start);
+        let digest = footer.fingerprint.digest;
+        if self.contradicts_summary(file, digest) {
             return Err(ParquetError::from(Replaced).into());
         }
-        self.retain(&tail, needed.end - needed.start);
+        let parsed = match index.filter(|_| metadata.page_index().is_some()) {
+            Some(index) => tail.segment(index.start.min(tail.footer_start)),
+            None => footer,
+        };
         let footer = Arc::new(Footer {
             memory_size: metadata.memory_size(),
             metadata: Arc::new(metadata),
-            witness: Mutex::new(tail.witness.clone()),
+            fingerprint: parsed.fingerprint.clone(),
+            digest,
         });
+        self.keep(file, tail, parsed);
         let entry = CachedFileMetadataEntry::new(file.clone(), Arc::clone(&footer) as _);
         self.cache().0.put(&self.access.key(&file.location), entry);
         Ok(footer)
     }
 
-    /// Keeps what a scan will need of `tail`, in case the cache has dropped the footer by then.
-    fn retain(&self, tail: &Tail, needed: u64) {
-        let path = &tail.file.location;
-        if self.purpose == Use::Footers {
-            self.release(path);
-        } else if tail.kept.is_none() && needed < tail.bytes.len() as u64 {
-            let mut tail = Tail {
-                file: tail.file.clone(),
-                bytes: tail.bytes.clone(),
-                witness: tail.witness.clone(),
-                kept: None,
-            };
-            tail.truncate_front(needed);
-            let cell = OnceCell::from(Arc::new(tail));
-            self.tails.lock().insert(path.clone(), Arc::new(cell));
+    /// Keeps a small file for the scan, or else the bytes of a footer that may leave its cache by then.
+    fn keep(&self, file: &ObjectMeta, mut tail: Tail<'_>, mut kept: Segment) {
+        let Some(cached) = self.cached_file(file) else {
+            return;
+        };
+        if tail.range().start == 0 && self.keeps_data() {
+            kept = tail.segment(0);
+        } else if tail.range().start < kept.range().start {
+            kept.bytes = Bytes::copy_from_slice(&kept.bytes);
+        }
+        tail.place = None;
+        cached.insert(kept, None);
+    }
+
+    /// A scan is done with `file`.
+    fn release(&self, file: &ObjectMeta) {
+        if let Some(cache) = &self.own_cache {
+            (cache.unversioned(self.access.key(&file.location), file)).forget();
         }
     }
 
-    fn release(&self, path: &Path) {
-        // The entry stays, so that nobody fetches it ahead again.
-        if let Some(cell) = self.tails.lock().get_mut(path) {
-            *cell = Arc::default();
-        }
-    }
-
-    /// Makes the next statement look at `path` afresh.
-    pub(crate) fn forget(&self, path: &Path) {
-        self.release(path);
-        self.forget_summary(path);
-        self.cache().0.remove(&self.access.key(path));
+    /// Makes the next statement look at `file` afresh.
+    pub(crate) fn forget(&self, file: &ObjectMeta) {
+        self.cached_file(file).inspect(CachedFile::forget);
+        self.forget_summary(&file.location);
+        self.cache().0.remove(&self.access.key(&file.location));
     }
 }

@@ -2,24 +2,47 @@
 //!
 //! `parquet` can parse a part of it, but asks for all bytes from the first of those to the last.
 
+use std::any::Any;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::execution::cache::Cache;
-use datafusion::execution::cache::cache_manager::CachedFileMetadataEntry;
+use datafusion::execution::cache::cache_manager::{CachedFileMetadataEntry, FileMetadata};
 use datafusion::parquet::errors::Result;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::file::metadata::page_index::PageIndexBuilder;
 use datafusion::parquet::file::page_index::index_reader::{
     decode_column_index, decode_offset_index,
 };
-use datafusion_datasource_parquet::metadata::CachedParquetMetaData;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::FooterSlot;
+use crate::store::{Fingerprint, Version};
+
+/// A footer with part of its page index, in the footers' cache.
+struct Indexed {
+    metadata: Arc<ParquetMetaData>,
+    /// Of the responses that the index came from.
+    fingerprints: Vec<Fingerprint>,
+    memory_size: usize,
+}
+
+impl FileMetadata for Indexed {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn memory_size(&self) -> usize {
+        self.memory_size
+    }
+
+    fn extra_info(&self) -> datafusion::common::HashMap<String, String> {
+        [("page_index".into(), true.to_string())].into()
+    }
+}
 
 /// One column chunk's column index or offset index.
 struct Part {
@@ -46,14 +69,9 @@ impl FooterSlot {
         if metadata.page_index().is_some() {
             return None;
         }
-        let identity = (
-            filtered,
-            used,
-            footer.witness.lock().digest,
-            self.file.last_modified,
-        );
-        let identity =
-            BuildHasherDefault::<DefaultHasher>::new().hash_one((identity, &self.file.e_tag));
+        let (version, digest) = (footer.fingerprint.version, footer.digest);
+        let identity = (filtered, used, version, digest, Version::of(&self.file));
+        let identity = BuildHasherDefault::<DefaultHasher>::new().hash_one(identity);
         let key = access.key(
             &self
                 .file
@@ -66,20 +84,27 @@ impl FooterSlot {
             self.file.clone(),
         );
         if let Some(entry) = cache.0.get(&key)
-            && let Some(cached) = entry
-                .file_metadata
-                .as_any()
-                .downcast_ref::<CachedParquetMetaData>()
+            && let Some(cached) = entry.file_metadata.as_any().downcast_ref::<Indexed>()
+            && !self.check.has_moved()
         {
-            return Some(futures::future::ok(Arc::clone(cached.parquet_metadata())).boxed());
+            (cached.fingerprints.iter()).for_each(|read| self.check.record(read));
+            return Some(futures::future::ok(Arc::clone(&cached.metadata)).boxed());
         }
         let (metadata, parts) = (Arc::clone(metadata), parts(metadata, filtered, used));
+        let check = Arc::clone(&self.check);
         let load = async move {
-            let bytes = read(parts.iter().map(|part| part.range.clone()).collect()).await?;
-            let indexed = Arc::new(with_index(&metadata, &parts, &bytes)?);
-            let entry = Arc::new(CachedParquetMetaData::new(Arc::clone(&indexed)));
-            cache.0.put(&key, CachedFileMetadataEntry::new(file, entry));
-            Ok(indexed)
+            let ranges: Vec<_> = parts.iter().map(|part| part.range.clone()).collect();
+            let all = (ranges.iter().cloned()).reduce(|a, b| a.start..a.end.max(b.end));
+            let metadata = Arc::new(with_index(&metadata, &parts, &read(ranges).await?)?);
+            if let Some(fingerprints) = check.fingerprints(&all.unwrap_or_default()) {
+                let entry = Arc::new(Indexed {
+                    memory_size: metadata.memory_size() + size_of_val(&fingerprints[..]),
+                    metadata: Arc::clone(&metadata),
+                    fingerprints,
+                });
+                cache.0.put(&key, CachedFileMetadataEntry::new(file, entry));
+            }
+            Ok(metadata)
         };
         Some(load.boxed())
     }

@@ -1,4 +1,4 @@
-//! The reader factory of a table's scans. It has their footers, and their small files.
+//! The reader factory of a table's scans. It has their footers.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -11,15 +11,14 @@ use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::PartitionedFile;
-use datafusion_datasource_parquet::{
-    DefaultParquetFileReaderFactory, ParquetFileMetrics, ParquetFileReaderFactory,
-};
+use datafusion_datasource_parquet::{DefaultParquetFileReaderFactory, ParquetFileReaderFactory};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use object_store::ObjectMeta;
+use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{Footer, Footers, Requester};
-use crate::layout::length_of;
+use crate::cache::CachedFile;
+use crate::store::{Tap, VersionCheck};
 
 /// A [`PartitionedFile`] extension by which a scan learns where the file's footer came from.
 #[derive(Debug)]
@@ -27,19 +26,22 @@ pub(crate) struct FooterSlot {
     pub(super) file: ObjectMeta,
     requester: Requester,
     pub(super) footers: OnceLock<Arc<Footers>>,
-    pub(crate) footer: OnceLock<Arc<Footer>>,
-    /// The file, if it came whole with its footer.
-    whole: OnceLock<Option<Bytes>>,
+    pub(super) footer: OnceLock<Arc<Footer>>,
+    pub(crate) check: Arc<VersionCheck>,
 }
 
 impl FooterSlot {
-    pub(crate) fn new(file: ObjectMeta, requester: Requester) -> Arc<Self> {
+    pub(crate) fn new(
+        file: ObjectMeta,
+        requester: Requester,
+        check: Arc<VersionCheck>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             file,
             requester,
             footers: OnceLock::new(),
             footer: OnceLock::new(),
-            whole: OnceLock::new(),
+            check,
         })
     }
 
@@ -48,14 +50,14 @@ impl FooterSlot {
         self.footers.get().is_some()
     }
 
-    /// Whether its readers send no request.
-    pub(crate) fn is_whole(&self) -> bool {
-        self.whole.get().is_some_and(Option::is_some)
+    /// Where the table keeps the file's bytes.
+    pub(crate) fn cached_file(&self) -> Option<CachedFile> {
+        self.footers.get()?.cached_file(&self.file)
     }
 
     pub(crate) fn forget(&self) {
         if let Some(footers) = self.footers.get() {
-            footers.forget(&self.file.location);
+            footers.forget(&self.file);
         }
     }
 }
@@ -63,7 +65,7 @@ impl FooterSlot {
 impl Drop for FooterSlot {
     fn drop(&mut self) {
         if let Some(footers) = self.footers.get() {
-            footers.release(&self.file.location);
+            footers.release(&self.file);
         }
     }
 }
@@ -75,27 +77,27 @@ impl ParquetFileReaderFactory for Readers {
     fn create_reader(
         &self,
         partition: usize,
-        file: PartitionedFile,
+        mut file: PartitionedFile,
         hint: Option<usize>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> DataFusionResult<Box<dyn AsyncFileReader + Send>> {
-        let (footers, meta) = (&self.0, &file.object_meta);
+        let (footers, access) = (&self.0, &self.0.access);
         let slot = file.extension::<Arc<FooterSlot>>().cloned();
-        let slot = slot.unwrap_or_else(|| FooterSlot::new(meta.clone(), footers.planner.clone()));
-        slot.footers.get_or_init(|| Arc::clone(footers));
-        let whole = slot.whole.get_or_init(|| {
-            let tail = footers.tails.lock().get(&meta.location)?.get().cloned()?;
-            (tail.kept.is_some() && footers.is_same(&tail.file, meta)).then(|| tail.bytes.clone())
+        let checks_versions = slot.is_none() && !access.store.is_local;
+        let slot = slot.unwrap_or_else(|| {
+            let check = footers.query.check(&access.url, &file.object_meta);
+            FooterSlot::new(file.object_meta.clone(), footers.planner.clone(), check)
         });
-        let metrics_of_file =
-            || ParquetFileMetrics::new(partition, meta.location.as_ref(), metrics);
-        let whole = whole.clone().map(|bytes| (bytes, metrics_of_file()));
-        let stock = DefaultParquetFileReaderFactory::new(Arc::clone(&footers.access.objects));
+        slot.footers.get_or_init(|| Arc::clone(footers));
+        if checks_versions {
+            file = file.with_extension(Tap::layer(Arc::clone(&slot.check), Arc::default()));
+        }
+        let stock = DefaultParquetFileReaderFactory::new(Arc::clone(&access.objects));
         Ok(Box::new(Reader {
             stock: stock.create_reader(partition, file, hint, metrics)?,
             footers: Arc::clone(footers),
             slot,
-            whole,
+            checks_versions,
         }))
     }
 }
@@ -104,7 +106,32 @@ struct Reader {
     stock: Box<dyn AsyncFileReader + Send>,
     footers: Arc<Footers>,
     slot: Arc<FooterSlot>,
-    whole: Option<(Bytes, ParquetFileMetrics)>,
+    /// Set if no fetch policy does so above it.
+    checks_versions: bool,
+}
+
+impl Reader {
+    async fn get_checked(&mut self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        let (objects, slot) = (&self.footers.access.objects, &self.slot);
+        let (path, check) = (&slot.file.location, &slot.check);
+        let read_again = |range| async move {
+            let tap = (Tap::layer(Arc::clone(check), Arc::default()).0)(Arc::clone(objects));
+            let read = tap.get_range(path, range).await;
+            read.map(drop)
+                .map_err(|error| ParquetError::External(error.into()))
+        };
+        let result = match self.stock.get_byte_ranges(ranges).await {
+            Ok(data) => check.settle(read_again).await.map(|()| data),
+            error => error,
+        };
+        if result.is_err() || check.has_moved() {
+            slot.forget();
+        }
+        result.map_err(|error| {
+            let error = DataFusionError::from(error).context(format!("Failed to read {path}"));
+            ParquetError::External(Box::new(error))
+        })
+    }
 }
 
 impl AsyncFileReader for Reader {
@@ -114,15 +141,10 @@ impl AsyncFileReader for Reader {
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
-        let is_inside =
-            |range: &Range<u64>| range.start <= range.end && range.end <= self.slot.file.size;
-        let Some((file, metrics)) = self.whole.as_ref().filter(|_| ranges.iter().all(is_inside))
-        else {
-            return self.stock.get_byte_ranges(ranges);
-        };
-        metrics.bytes_scanned.add(length_of(&ranges) as usize);
-        let slice = |range: Range<u64>| file.slice(range.start as usize..range.end as usize);
-        futures::future::ok(ranges.into_iter().map(slice).collect()).boxed()
+        match self.checks_versions {
+            true => self.get_checked(ranges).boxed(),
+            false => self.stock.get_byte_ranges(ranges),
+        }
     }
 
     fn get_metadata<'a>(
@@ -132,7 +154,9 @@ impl AsyncFileReader for Reader {
         let (footers, slot) = (&self.footers, &self.slot);
         async move {
             let footer = footers.footer(&slot.file, &slot.requester).await?;
-            Ok::<_, DataFusionError>(Arc::clone(&slot.footer.get_or_init(|| footer).metadata))
+            let footer = slot.footer.get_or_init(|| footer);
+            slot.check.record(&footer.fingerprint);
+            Ok::<_, DataFusionError>(Arc::clone(&footer.metadata))
         }
         .map(|result| result.map_err(|error| ParquetError::External(Box::new(error))))
         .boxed()

@@ -19,7 +19,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use super::{Footers, SchemaOptions};
-use crate::store::{ObjectKey, Witness};
+use crate::store::ObjectKey;
 
 pub(crate) struct Summaries {
     files: DefaultCache<ObjectKey, Entry>,
@@ -244,9 +244,9 @@ impl Footers {
     }
 
     /// Whether a plan may rest on the statistics of another footer than this one.
-    pub(super) fn contradicts_summary(&self, file: &ObjectMeta, footer: &Witness) -> bool {
+    pub(super) fn contradicts_summary(&self, file: &ObjectMeta, digest: u64) -> bool {
         self.known_summary(file)
-            .is_some_and(|summary| summary.footer_digest != footer.digest)
+            .is_some_and(|summary| summary.footer_digest != digest)
     }
 
     pub(super) fn forget_summary(&self, path: &Path) {
@@ -281,7 +281,7 @@ impl Footers {
                 location: Path::default(),
                 ..file.clone()
             },
-            footer_digest: footer.witness.lock().digest,
+            footer_digest: footer.digest,
             options: options.clone(),
             ordering: ordering_from_parquet_metadata(metadata, &schema)?,
             statistics: match summaries.pack(&statistics) {

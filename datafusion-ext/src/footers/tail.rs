@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use datafusion::common::Result;
@@ -15,9 +14,11 @@ use datafusion::parquet::file::metadata::{
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta};
 
-use crate::memory::Kept;
-use crate::store::Access;
-use crate::store::{Ask, Attention, Class, Client, Replaced, Stamp, Witness, watched_get};
+use super::Footers;
+use super::room::Place;
+use crate::store::{
+    Access, Ask, Attention, Class, Client, Replaced, Segment, Version, checked_get,
+};
 
 /// On whose behalf a footer is read.
 #[derive(Debug, Clone)]
@@ -58,7 +59,7 @@ impl Access {
         self.request(async move {
             let (objects, path, options) = (&objects, &path, &options);
             let get = |progress| async move {
-                watched_get(objects, path, options.clone(), &progress).await
+                checked_get(objects, path, options.clone(), Some(&progress), None).await
             };
             let (meta, _, bytes) = store
                 .send(&requester.client, ask, &requester.attention, get)
@@ -69,64 +70,83 @@ impl Access {
     }
 }
 
+/// A file's last bytes, from the footer's start at least, out of one response.
 #[derive(Debug)]
-pub(super) struct Tail {
-    /// As it was listed.
-    pub(super) file: ObjectMeta,
-    /// The file's last bytes, from the footer's start at least.
-    pub(super) bytes: Bytes,
-    pub(super) witness: Witness,
-    /// The room for `bytes`, if they are the whole file.
-    pub(super) kept: Option<Kept>,
+pub(super) struct Tail<'a> {
+    bytes: Bytes,
+    version: Version,
+    pub(super) footer_start: u64,
+    /// `None` if it came from a cache.
+    pub(super) place: Option<Place<'a>>,
 }
 
-impl Tail {
-    /// Completes the footer, of which `bytes` are the end as the store gave it under `stamp`.
-    pub(super) async fn complete(
-        access: &Access,
-        requester: &Requester,
+/// The same, before it is known how long the footer is.
+pub(super) type End<'a> = (Bytes, Version, Option<Place<'a>>);
+
+impl Footers {
+    /// Reads `file` from `start` on, once there is memory for that.
+    pub(super) async fn read_end(
+        &self,
         file: &ObjectMeta,
-        mut stamp: Stamp,
-        mut bytes: Bytes,
-    ) -> Result<Self> {
-        // Asks for all of it again, so that no footer is made of two versions.
-        for _ in 0..2 {
-            if stamp.size != file.size {
+        start: u64,
+        requester: &Requester,
+    ) -> Result<End<'_>> {
+        let place = self.room.enter(file.size - start, requester).await;
+        let range = Some((start..file.size).into());
+        let (meta, bytes) = self.access.get(requester, &file.location, range).await?;
+        Ok((bytes, Version::of(&meta), Some(place)))
+    }
+
+    /// Reads more if `end` holds only part of the footer.
+    pub(super) async fn complete<'a>(
+        &'a self,
+        file: &ObjectMeta,
+        mut end: End<'a>,
+        requester: &Requester,
+    ) -> Result<Tail<'a>> {
+        for is_last in [false, true] {
+            let (bytes, version, place) = end;
+            if version.size != file.size {
                 break;
             }
             let length = footer_length(&bytes, file.size)?;
-            let range = file.size - length..file.size;
-            if let Some(start) = bytes.len().checked_sub(length as usize) {
-                access.store.totals.files_opened.fetch_add(1, Relaxed);
-                return Ok(Self {
-                    witness: Witness::whole(range, &bytes[start..], stamp),
-                    file: file.clone(),
+            let footer_start = file.size - length;
+            if bytes.len() as u64 >= length {
+                return Ok(Tail {
                     bytes,
-                    kept: None,
+                    version,
+                    footer_start,
+                    place,
                 });
             }
-            let (meta, more) = access
-                .get(requester, &file.location, Some(range.into()))
-                .await?;
-            (stamp, bytes) = (Stamp::of(&meta), more);
+            if is_last {
+                break;
+            }
+            drop((bytes, place));
+            // Asks for all of it again, so that no footer is made of two versions.
+            end = self.read_end(file, footer_start, requester).await?;
         }
         Err(ParquetError::from(Replaced).into())
     }
+}
 
+impl Tail<'_> {
     pub(super) fn range(&self) -> Range<u64> {
-        self.file.size - self.bytes.len() as u64..self.file.size
+        self.version.size - self.bytes.len() as u64..self.version.size
     }
 
-    /// Keeps the last `length` bytes, and lets go of the response's buffer.
-    pub(super) fn truncate_front(&mut self, length: u64) {
-        let start = self.bytes.len().saturating_sub(length as usize);
-        self.bytes = Bytes::copy_from_slice(&self.bytes[start..]);
+    /// Its bytes from `start` on, as far as it has them.
+    pub(super) fn segment(&self, start: u64) -> Segment {
+        let skipped = start.saturating_sub(self.range().start);
+        let bytes = self.bytes.slice(skipped as usize..);
+        Segment::new(self.range().start + skipped, bytes, self.version)
     }
 
     /// The metadata, with the page index if all of that is here. Otherwise also where it lies.
     pub(super) fn parse(&self) -> Result<(ParquetMetaData, Option<Range<u64>>)> {
+        let size = self.version.size;
         let decode = |policy| {
-            let decoder = ParquetMetaDataPushDecoder::try_new(self.file.size)?;
+            let decoder = ParquetMetaDataPushDecoder::try_new(size)?;
             let mut decoder = decoder.with_page_index_policy(policy);
             decoder.push_range(self.range(), self.bytes.clone())?;
             decoder.try_decode()
@@ -134,13 +154,12 @@ impl Tail {
         let DecodeResult::Data(footer) = decode(PageIndexPolicy::Skip)? else {
             return Err(ParquetError::EOF("the footer is incomplete".into()).into());
         };
-        let index = index_range(&footer).filter(|index| index.end <= self.file.size);
+        let index = index_range(&footer).filter(|index| index.end <= size);
         if index
             .as_ref()
             .is_some_and(|index| index.start >= self.range().start)
         {
-            let mut decoder =
-                ParquetMetaDataPushDecoder::try_new_with_metadata(self.file.size, footer)?;
+            let mut decoder = ParquetMetaDataPushDecoder::try_new_with_metadata(size, footer)?;
             decoder.push_range(self.range(), self.bytes.clone())?;
             if let DecodeResult::Data(indexed) = decoder.try_decode()? {
                 return Ok((indexed, index));

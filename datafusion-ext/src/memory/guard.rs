@@ -9,9 +9,9 @@ use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 
-use super::Memory;
+use super::{Memory, evict_until};
 
-/// Refuses an operator only when no read-ahead is left to evict.
+/// Refuses an operator only when nothing of the cache or of read-ahead is left to evict.
 #[derive(Debug)]
 pub(super) struct GuardedPool {
     pub(super) inner: Arc<dyn MemoryPool>,
@@ -20,11 +20,9 @@ pub(super) struct GuardedPool {
 
 impl GuardedPool {
     fn evict_until_granted(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let scans = self.memory.scans.lock().clone();
-        for scan in scans.iter().rev().filter_map(|scan| scan.upgrade()) {
-            if scan.evict() && self.inner.try_grow(reservation, bytes).is_ok() {
-                return Ok(());
-            }
+        let grow = || self.inner.try_grow(reservation, bytes).is_ok();
+        if evict_until(&self.memory.caches, grow) || evict_until(&self.memory.scans, grow) {
+            return Ok(());
         }
         // A scan may have let go of its bytes by itself since the refusal.
         self.inner.try_grow(reservation, bytes)

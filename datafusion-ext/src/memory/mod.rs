@@ -2,6 +2,7 @@
 
 mod grant;
 mod guard;
+mod spare;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -16,8 +17,9 @@ use crate::metrics::Metrics;
 use crate::policy::TUNING;
 pub(crate) use grant::{Grant, automatic_limit};
 use guard::GuardedPool;
+pub(crate) use spare::{CacheAccount, Loan};
 
-/// What can give back all it holds: a scan, or the kept rows of an aggregate.
+/// What can give back what it holds: a scan, a cache, or the kept rows of an aggregate.
 pub(crate) trait Evict: Send + Sync {
     /// Returns whether it held anything.
     fn evict(&self) -> bool;
@@ -32,6 +34,9 @@ pub(crate) struct Memory {
     /// Operators that are waiting for bytes to come back. Nothing is staged meanwhile.
     reclaimers: AtomicUsize,
     scans: Mutex<Vec<Weak<dyn Evict>>>,
+    /// What `caches` have reserved. It gives way to scans and operators, and `max_memory` leaves it out.
+    cached: AtomicU64,
+    caches: Mutex<Vec<Weak<dyn Evict>>>,
 }
 
 impl Memory {
@@ -54,11 +59,10 @@ impl Memory {
         Arc::new(guarded)
     }
 
-    /// Room for a small file that planning has read whole. It leaves the scans half of `max_memory`.
-    pub(crate) fn keep(self: &Arc<Self>, bytes: u64, max_memory: u64) -> Option<Kept> {
-        let fits = |staged: u64| Some(staged + bytes).filter(|total| *total <= max_memory / 2);
-        self.staged.fetch_update(SeqCst, SeqCst, fits).ok()?;
-        Some(Kept(Arc::clone(self), bytes))
+    /// What operators hold of `pool`.
+    fn operators(&self, pool: &Arc<dyn MemoryPool>) -> u64 {
+        let ours = self.staged.load(SeqCst) + self.cached.load(SeqCst);
+        (pool.reserved() as u64).saturating_sub(ours)
     }
 
     fn active_scans(&self) -> usize {
@@ -66,14 +70,17 @@ impl Memory {
     }
 }
 
-/// Bytes that count against `max_memory` while it lives.
-#[derive(Debug)]
-pub(crate) struct Kept(Arc<Memory>, u64);
-
-impl Drop for Kept {
-    fn drop(&mut self) {
-        self.0.staged.fetch_sub(self.1, SeqCst);
+/// Asks each of `holders`, the latest first, until `is_enough` or none holds anything.
+fn evict_until(holders: &Mutex<Vec<Weak<dyn Evict>>>, is_enough: impl Fn() -> bool) -> bool {
+    let holders = holders.lock().clone();
+    for holder in holders.iter().rev().filter_map(Weak::upgrade) {
+        while holder.evict() {
+            if is_enough() {
+                return true;
+            }
+        }
     }
+    false
 }
 
 /// Counts a scan as active while it lives.
@@ -93,7 +100,7 @@ pub(crate) struct Account {
     pool: Arc<dyn MemoryPool>,
     is_guarded: bool,
     reservation: MemoryReservation,
-    metrics: Arc<Metrics>,
+    metrics: Option<Arc<Metrics>>,
 }
 
 impl Account {
@@ -103,22 +110,42 @@ impl Account {
         partition: usize,
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
-        // Reserving behind the guard keeps one scan from evicting another.
-        let guard = pool.downcast_ref::<GuardedPool>();
-        let (pool, memory) = guard.map_or((pool, memory), |guard| (&guard.inner, &guard.memory));
-        if guard.is_none() && matches!(pool.memory_limit(), MemoryLimit::Finite(_)) {
+        let name = format!("ReadAhead[{partition}]");
+        let account = Self::new(memory, pool, name, Some(Arc::clone(&metrics)));
+        if !account.is_guarded && matches!(pool.memory_limit(), MemoryLimit::Finite(_)) {
             metrics.fallback.add(
                 "kept to an eighth of the free memory because the pool cannot reclaim read-ahead",
             );
         }
+        account
+    }
+
+    /// For what is held outside any scan.
+    pub(crate) fn named(memory: &Arc<Memory>, pool: &Arc<dyn MemoryPool>, name: &str) -> Arc<Self> {
+        Self::new(memory, pool, name.into(), None)
+    }
+
+    fn new(
+        memory: &Arc<Memory>,
+        pool: &Arc<dyn MemoryPool>,
+        name: String,
+        metrics: Option<Arc<Metrics>>,
+    ) -> Arc<Self> {
+        // Reserving behind the guard keeps one scan from evicting another.
+        let guard = pool.downcast_ref::<GuardedPool>();
+        let (pool, memory) = guard.map_or((pool, memory), |guard| (&guard.inner, &guard.memory));
         Arc::new(Self {
             memory: Arc::clone(memory),
             pool: Arc::clone(pool),
             is_guarded: guard.is_some(),
             // Not spillable: that would shrink every sort's share of a fair pool.
-            reservation: MemoryConsumer::new(format!("ReadAhead[{partition}]")).register(pool),
+            reservation: MemoryConsumer::new(name).register(pool),
             metrics,
         })
+    }
+
+    pub(crate) fn held(&self) -> u64 {
+        self.reservation.size() as u64
     }
 
     /// Lets the pool call `scan` back.
@@ -139,7 +166,7 @@ impl Account {
         let staged = self.memory.staged.load(SeqCst);
         let (ceiling, operators) = match self.pool.memory_limit() {
             MemoryLimit::Finite(limit) => {
-                let operators = (self.pool.reserved() as u64).saturating_sub(staged);
+                let operators = self.memory.operators(&self.pool);
                 let parts = match self.is_guarded {
                     true => TUNING.pool_parts,
                     false => TUNING.unguarded_pool_parts,
@@ -152,7 +179,7 @@ impl Account {
         Grant {
             ceiling,
             max_memory,
-            others: staged.saturating_sub(self.reservation.size() as u64),
+            others: staged.saturating_sub(self.held()),
             operators,
             active_scans: self.memory.active_scans(),
         }
@@ -163,14 +190,16 @@ impl Account {
         let fits = |staged: u64| Some(staged + bytes).filter(|total| *total <= grant.ceiling);
         let staged = self.memory.staged.fetch_update(SeqCst, SeqCst, fits);
         staged.map_err(|_| Refusal::Scans)?;
+        let grow = || self.reservation.try_grow(bytes as usize).is_ok();
+        let metrics = self.metrics.as_ref();
         if self.memory.reclaimers.load(SeqCst) > 0
-            || self.reservation.try_grow(bytes as usize).is_err()
+            || !(grow() || evict_until(&self.memory.caches, grow))
         {
             self.memory.staged.fetch_sub(bytes, SeqCst);
-            self.metrics.pool_refusals.add(1);
+            metrics.inspect(|metrics| metrics.pool_refusals.add(1));
             return Err(Refusal::Pool);
         }
-        self.metrics.peak_staged.set_max(self.reservation.size());
+        metrics.inspect(|metrics| metrics.peak_staged.set_max(self.reservation.size()));
         let account = Arc::clone(self);
         Ok(Charge { account, bytes })
     }

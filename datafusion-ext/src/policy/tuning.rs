@@ -58,6 +58,10 @@ pub(crate) struct Tuning {
     /// Nor beyond what the link delivers in this time. Memory that bought more would cost
     /// gigabytes on a far store. A scan that is likely to read on risks as much of the link.
     pub(crate) link_time: Duration,
+    /// `cache = auto` is one part in this many of the process's memory. Operators need the rest.
+    pub(crate) cache_parts: u64,
+    /// One part in this many of the cache is left to new bytes, until a second query uses them.
+    pub(crate) unprotected_parts: u64,
 
     /// Until a store has answered: the order of magnitude in AWS's guide to S3.
     pub(crate) assumed_latency: Duration,
@@ -92,8 +96,14 @@ pub(crate) struct Tuning {
     pub(crate) hedge_after: [f64; 2],
     /// A speculative request that is silent for this much longer than expected may hang.
     pub(crate) silence: Duration,
-    /// The places at which a response is compared with another version's.
-    pub(crate) samples_per_response: usize,
+    /// After this many refusals, a table is opened with fewer requests at once than stock's.
+    pub(crate) certain_refusals: usize,
+    /// A pinned version is taken for gone after this many answers of others in a row.
+    pub(crate) first_misses: usize,
+    /// Or this many for each mirror that the file has shown. Chance does that once in nine million.
+    pub(crate) misses_per_mirror: usize,
+    /// A file whose version changes more often than this in one query has none worth pinning.
+    pub(crate) pin_moves: usize,
     /// The footers that stock reads at once, by default.
     pub(crate) stock_footers: usize,
     /// Covers the footer of a few dozen column chunks.
@@ -140,6 +150,8 @@ pub(crate) const TUNING: Tuning = Tuning {
     least_memory: 128 * MIB,
     memory_per_partition: 16 * MIB,
     link_time: Duration::from_millis(200),
+    cache_parts: 4,
+    unprotected_parts: 4,
 
     assumed_latency: Duration::from_millis(30),
     assumed_bandwidth: 100e6,
@@ -157,7 +169,10 @@ pub(crate) const TUNING: Tuning = Tuning {
     answers_per_hedge: 12,
     hedge_after: [2.0, 1.5],
     silence: Duration::from_secs(5),
-    samples_per_response: 256,
+    certain_refusals: 8,
+    first_misses: 4,
+    misses_per_mirror: 16,
+    pin_moves: 8,
     stock_footers: 32,
     smallest_footer_read: 16 * KIB,
     small_file: 128 * KIB,

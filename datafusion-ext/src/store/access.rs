@@ -44,6 +44,10 @@ impl Environment {
 pub(crate) struct ObjectKey(StoreId, Path);
 
 impl ObjectKey {
+    pub(crate) fn new(store: StoreId, path: &Path) -> Self {
+        Self(store, path.clone())
+    }
+
     /// Whether one lies within the other.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.0 == other.0 && (self.1.prefix_matches(&other.1) || other.1.prefix_matches(&self.1))
@@ -94,7 +98,7 @@ impl Access {
     }
 
     pub(crate) fn key(&self, path: &Path) -> ObjectKey {
-        ObjectKey(self.id, path.clone())
+        ObjectKey::new(self.id, path)
     }
 
     /// Whether the store answers so fast that there is no wait to hide.

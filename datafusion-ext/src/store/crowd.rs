@@ -7,11 +7,13 @@ use crate::policy::TUNING;
 /// A probe that fails costs a wait. So many pass before the next, that it costs little.
 const WAITS_PER_PROBE: u32 = 20;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Crowd {
     limit: usize,
     /// Cuts since the limit last grew freely. Each doubles the wait for the next probe.
     cuts: u32,
+    /// The requests that were turned away in that time.
+    refusals: usize,
     /// The probes since the last cut. Each is twice as bold as the one before.
     probes: u32,
     /// There is no probe before this.
@@ -27,6 +29,7 @@ impl Default for Crowd {
         Self {
             limit: TUNING.first_requests,
             cuts: 0,
+            refusals: 0,
             probes: 0,
             quiet_until: None,
             growth: TUNING.growth as usize,
@@ -43,6 +46,15 @@ impl Crowd {
     /// Whether the limit is the store's own, not merely the most that has been tried.
     pub(super) fn is_cut(&self) -> bool {
         self.cuts > 0
+    }
+
+    /// Whether too many were turned away for the limit to be chance.
+    pub(super) fn is_certain(&self) -> bool {
+        self.refusals >= TUNING.certain_refusals
+    }
+
+    pub(super) fn record_refusals(&mut self, count: usize) {
+        self.refusals += count;
     }
 
     /// The store has turned requests away while it served `served`.
@@ -77,7 +89,7 @@ impl Crowd {
             self.limit += self.limit.div_ceil(parts);
             self.probes += 1;
         } else {
-            (self.cuts, self.probes) = (0, 0);
+            (self.cuts, self.refusals, self.probes) = (0, 0, 0);
         }
         self.round = None;
     }

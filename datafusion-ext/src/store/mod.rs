@@ -7,13 +7,14 @@ mod descriptors;
 mod identity;
 mod link;
 mod queries;
+mod response;
 mod send;
 mod tap;
 mod versions;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use datafusion::common::utils::get_available_parallelism;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -29,9 +30,10 @@ use controller::{Controller, Limits, Signal, Ticket};
 pub(crate) use identity::{Identities, StoreId};
 pub(crate) use link::Estimate;
 pub(crate) use queries::{Queries, Query};
+pub(crate) use response::checked_get;
 pub(crate) use send::{Attention, Progress, store_error};
-pub(crate) use tap::{Tap, Watch, watched_get};
-pub(crate) use versions::{Replaced, Stamp, Versions, Witness, is_stale};
+pub(crate) use tap::{Tap, Watch};
+pub(crate) use versions::{Fingerprint, Replaced, Segment, Version, VersionCheck, is_stale};
 
 /// Keyed by URL, because the shell makes a new `ObjectStore` for every table.
 #[derive(Debug, Default)]
@@ -94,8 +96,6 @@ pub(crate) struct Client(u64);
 pub(crate) struct Store {
     pub(crate) is_local: bool,
     pub(crate) totals: Arc<Totals>,
-    /// How many ETags the store has been seen to give to one version of an object.
-    stamps_per_version: AtomicUsize,
     clients: AtomicU64,
     shared: Mutex<Shared>,
 }
@@ -130,7 +130,6 @@ impl Store {
         Arc::new(Self {
             is_local,
             totals: Arc::clone(totals),
-            stamps_per_version: AtomicUsize::new(1),
             clients: AtomicU64::new(0),
             shared: Mutex::new(Shared {
                 controller: Controller::new(limits, is_local),
@@ -165,9 +164,9 @@ impl Store {
         self.shared.lock().controller.bottleneck(since.into_std())
     }
 
-    /// Whether its ETags differ from answer to answer, as those of mirrors do.
-    pub(crate) fn has_mirrors(&self) -> bool {
-        self.stamps_per_version.load(Relaxed) > 1
+    /// Bytes have come whose request had failed, so it was the crowd that the store refused.
+    pub(crate) fn confirm_overload(&self) {
+        self.with(|controller, _| controller.confirm_overload());
     }
 
     /// `None` if it has not been used for so long that they are closed.

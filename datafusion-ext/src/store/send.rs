@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::controller::{Signal, Ticket};
-use super::{Ask, Class, Client, Store};
+use super::{Ask, Class, Client, Store, is_stale};
 use crate::policy::TUNING;
 
 /// What passes between a request and those who wait for it.
@@ -84,11 +84,12 @@ pub(crate) fn store_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a ob
 
 /// Whether the store has answered, so that asking again would change nothing.
 fn is_final(error: &(dyn Error + 'static)) -> bool {
-    use object_store::Error::{NotFound, NotImplemented, NotSupported, Precondition};
-    matches!(
-        store_error(error),
-        Some(NotFound { .. } | NotImplemented { .. } | NotSupported { .. } | Precondition { .. })
-    )
+    use object_store::Error::{NotImplemented, NotSupported, Precondition};
+    is_stale(error)
+        || matches!(
+            store_error(error),
+            Some(NotImplemented { .. } | NotSupported { .. } | Precondition { .. })
+        )
 }
 
 impl Store {
@@ -110,13 +111,21 @@ impl Store {
         let (mut failures, mut lone_failures) = (0, 0);
         loop {
             let (error, crowd) = match self.hedged(client, ask, attention, &attempt).await {
-                Ok(answer) => return Ok(answer),
+                Ok(answer) => {
+                    if failures > 0 {
+                        self.confirm_overload();
+                    }
+                    return Ok(answer);
+                }
                 Err(failure) => failure,
             };
             failures += 1;
             // One may be a passing fault, which stock would have met at another time.
             lone_failures += usize::from(crowd.is_none() || ask.class == Class::Alone);
             let was_refused = crowd == Some(true) && failures < TUNING.refusals;
+            if lone_failures > 1 {
+                self.with(|controller, now| controller.dismiss_failures(now));
+            }
             if is_final(&error) || lone_failures > 1 || (ask.is_speculative && !was_refused) {
                 return Err(error);
             }

@@ -6,85 +6,64 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use datafusion_datasource_parquet::StoreLayer;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload,
-    OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult, Result, coalesce_ranges, collect_bytes,
+    CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
 
-use super::{Progress, Stamp, Witness};
-use crate::layout::{gets_of, length_of};
-
-/// One GET or HEAD, reported to `progress`. Returns the bytes with their place in the object.
-pub(crate) async fn watched_get(
-    objects: &dyn ObjectStore,
-    path: &Path,
-    options: GetOptions,
-    progress: &Progress,
-) -> Result<(ObjectMeta, Range<u64>, Bytes)> {
-    let is_head = options.head;
-    let result = objects.get_opts(path, options).await?;
-    progress.answered();
-    let (meta, range) = (result.meta.clone(), result.range.clone());
-    if is_head {
-        return Ok((meta, 0..0, Bytes::new()));
-    }
-    let (received, expected) = (
-        |b: &Bytes| progress.received(b.len() as u64),
-        length_of([&range]),
-    );
-    let bytes = match result.payload {
-        GetResultPayload::Stream(body) => {
-            collect_bytes(body.inspect_ok(received), Some(expected)).await?
-        }
-        #[allow(unreachable_patterns, reason = "files need a feature of object_store")]
-        _ => result.bytes().await.inspect(received)?,
-    };
-    if bytes.len() as u64 != expected {
-        let source = format!(
-            "the store returned {} of {expected} bytes of {path}",
-            bytes.len()
-        );
-        let (store, source) = ("read-ahead", source.into());
-        return Err(Error::Generic { store, source });
-    }
-    Ok((meta, range, bytes))
-}
+use super::{Progress, Segment, Version, VersionCheck, checked_get};
+use crate::layout::{STOCK_GAP, STOCK_GETS};
 
 /// The call that a reader is serving, and what its responses have shown.
 #[derive(Debug, Default)]
 pub(crate) struct Watch {
-    /// Whether the reader's store is tapped. A reader of the user's own may not be.
-    pub(crate) is_tapped: bool,
+    /// The store behind the reader. A reader of the user's own may not show it.
+    pub(crate) store: Option<Arc<dyn ObjectStore>>,
     pub(crate) progress: Option<Progress>,
-    pub(crate) witnesses: Vec<Witness>,
+    /// Those that were reported to `progress`.
+    pub(crate) responses: Vec<Segment>,
 }
 
-/// The store of one reader.
+/// The store of one reader. It records every response in the file's [`VersionCheck`].
 #[derive(Debug)]
 pub(crate) struct Tap {
-    pub(crate) inner: Arc<dyn ObjectStore>,
-    pub(crate) watch: Arc<Mutex<Watch>>,
-    /// Whether the responses say enough to be worth giving up the store's own `get_ranges` for.
-    pub(crate) names_versions: bool,
+    inner: Arc<dyn ObjectStore>,
+    watch: Arc<Mutex<Watch>>,
+    check: Arc<VersionCheck>,
+}
+
+impl Tap {
+    /// The extension of a `PartitionedFile` that taps its reader.
+    pub(crate) fn layer(check: Arc<VersionCheck>, watch: Arc<Mutex<Watch>>) -> StoreLayer {
+        StoreLayer(Box::new(move |inner| {
+            watch.lock().store = Some(Arc::clone(&inner));
+            let (watch, check) = (Arc::clone(&watch), Arc::clone(&check));
+            Arc::new(Self {
+                inner,
+                watch,
+                check,
+            })
+        }))
+    }
 }
 
 #[async_trait]
 impl ObjectStore for Tap {
-    async fn get_opts(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
-        // Stores ignore it, refuse it or compare it with another ETag. We judge the responses.
-        options.if_match = None;
-        let progress = self.watch.lock().progress.clone();
-        let Some(progress) = progress else {
-            return self.inner.get_opts(path, options).await;
-        };
-        let (meta, range, bytes) = watched_get(&self.inner, path, options, &progress).await?;
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let (progress, check) = (self.watch.lock().progress.clone(), Some(&*self.check));
+        let (meta, range, bytes) =
+            checked_get(&self.inner, path, options, progress.as_ref(), check).await?;
         if !range.is_empty() {
-            let witness = Witness::sampled(range.clone(), &bytes, Stamp::of(&meta));
-            self.watch.lock().witnesses.push(witness);
+            let response = Segment::new(range.start, bytes.clone(), Version::of(&meta));
+            self.check.record(&response.fingerprint);
+            self.watch
+                .lock()
+                .responses
+                .extend(progress.map(|_| response));
         }
         Ok(GetResult {
             payload: GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed()),
@@ -95,12 +74,32 @@ impl ObjectStore for Tap {
         })
     }
 
+    /// Makes the GETs that `coalesce_ranges` does, which panics if the file ends before a range starts.
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        if self.names_versions || gets_of(ranges).count() == 1 {
-            let get = |range| self.get_range(path, range);
-            return coalesce_ranges(ranges, get, OBJECT_STORE_COALESCE_DEFAULT).await;
+        let mut sorted = ranges.to_vec();
+        sorted.sort_unstable_by_key(|range| range.start);
+        let mut gets: Vec<Range<u64>> = vec![];
+        for range in sorted {
+            match gets.last_mut() {
+                Some(get) if range.start <= get.end.saturating_add(STOCK_GAP) => {
+                    get.end = get.end.max(range.end);
+                }
+                _ => gets.push(range),
+            }
         }
-        self.inner.get_ranges(path, ranges).await
+        // Responses without an ETag say too little to give up the store's own way for.
+        if gets.len() > 1 && self.check.is_unnamed() {
+            return self.inner.get_ranges(path, ranges).await;
+        }
+        let bodies = stream::iter(gets.clone()).map(|get| self.get_range(path, get));
+        let bodies: Vec<_> = bodies.buffered(STOCK_GETS).try_collect().await?;
+        let slice = |range: &Range<u64>| {
+            let get = gets.partition_point(|get| get.start <= range.start) - 1;
+            let (start, body) = (gets[get].start, &bodies[get]);
+            let at = |offset: u64| (offset - start).min(body.len() as u64) as usize;
+            body.slice(at(range.start)..at(range.end.max(range.start)))
+        };
+        Ok(ranges.iter().map(slice).collect())
     }
 
     async fn put_opts(

@@ -1,84 +1,76 @@
-//! Keeps a query from mixing two versions of a file.
+//! Keeps a query on one version of a file.
 //!
-//! Each response names a version. A new name is only a suspicion: the same bytes may
-//! have been uploaded again, or have come from a mirror. So what the query has read
-//! under other names is read again, and compared.
+//! The first response pins its version. An answer of another version is dropped and asked for
+//! again, since it may be a mirror's. If the pinned version stays away, the pin moves, and every
+//! range that the query has read is read again and compared before another byte is used.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use datafusion::parquet::errors::ParquetError;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Store, store_error};
+use super::store_error;
 use crate::policy::TUNING;
 
-/// What a response says of the object's version.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stamp {
+/// What a listing or a response says of an object's version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Version {
     pub(crate) size: u64,
-    pub(crate) name: u64,
+    name: u64,
+    /// Whether it has an ETag or a version id, and not just a time.
+    pub(crate) is_named: bool,
 }
 
-impl Stamp {
+impl Version {
     pub(crate) fn of(meta: &ObjectMeta) -> Self {
-        let mut name = DefaultHasher::new();
-        match (&meta.e_tag, &meta.version) {
-            (None, None) => meta.last_modified.hash(&mut name),
-            names => names.hash(&mut name),
+        // Listings and headers differ in how they quote an ETag.
+        let e_tag = meta.e_tag.as_deref();
+        let e_tag = e_tag.map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
+        let name = e_tag.or(meta.version.as_deref());
+        let time = meta.last_modified.timestamp_micros().cast_unsigned();
+        Self {
+            size: meta.size,
+            name: name.map_or(time, |name| xxh3_64(name.as_bytes())),
+            is_named: name.is_some(),
         }
-        let (size, name) = (meta.size, name.finish());
-        Self { size, name }
     }
 }
 
 /// Enough of a response to tell whether its range still holds the same bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Witness {
+pub(crate) struct Fingerprint {
     pub(crate) range: Range<u64>,
-    pub(crate) stamp: Stamp,
-    is_sampled: bool,
+    pub(crate) version: Version,
     pub(crate) digest: u64,
 }
 
-impl Witness {
-    /// For a footer, in which any byte matters.
-    pub(crate) fn whole(range: Range<u64>, bytes: &[u8], stamp: Stamp) -> Self {
-        Self::new(range, bytes, stamp, false)
-    }
-
-    /// For data. Hashing every byte would cost each scan a twentieth of its CPU.
-    pub(crate) fn sampled(range: Range<u64>, bytes: &[u8], stamp: Stamp) -> Self {
-        Self::new(range, bytes, stamp, true)
-    }
-
-    fn new(range: Range<u64>, bytes: &[u8], stamp: Stamp, is_sampled: bool) -> Self {
-        Self {
-            range,
-            stamp,
-            is_sampled,
-            digest: digest(bytes, is_sampled),
-        }
-    }
+/// Bytes of one version of a file.
+#[derive(Debug, Clone)]
+pub(crate) struct Segment {
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) bytes: Bytes,
 }
 
-fn digest(bytes: &[u8], is_sampled: bool) -> u64 {
-    const SAMPLE: usize = 32;
-    let stride = match is_sampled {
-        true => (bytes.len() / TUNING.samples_per_response).max(SAMPLE),
-        false => SAMPLE,
-    };
-    let mut digest = DefaultHasher::new();
-    for chunk in bytes.chunks(stride) {
-        digest.write(&chunk[..chunk.len().min(SAMPLE)]);
+impl Segment {
+    pub(crate) fn new(start: u64, bytes: Bytes, version: Version) -> Self {
+        let fingerprint = Fingerprint {
+            range: start..start + bytes.len() as u64,
+            version,
+            digest: xxh3_64(&bytes),
+        };
+        Self { fingerprint, bytes }
     }
-    digest.finish()
+
+    pub(crate) fn range(&self) -> &Range<u64> {
+        &self.fingerprint.range
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,6 +90,13 @@ impl From<Replaced> for ParquetError {
     }
 }
 
+impl From<Replaced> for object_store::Error {
+    fn from(replaced: Replaced) -> Self {
+        let (store, source) = ("read-ahead", Box::new(replaced));
+        Self::Generic { store, source }
+    }
+}
+
 /// Whether `error` says that a file is no longer as it was listed.
 pub(crate) fn is_stale(error: &(dyn Error + 'static)) -> bool {
     let mut causes = std::iter::successors(Some(error), |&error| error.source());
@@ -110,166 +109,240 @@ pub(crate) fn is_stale(error: &(dyn Error + 'static)) -> bool {
 
 /// What one query has read of one file.
 #[derive(Debug, Default)]
-pub(crate) struct Versions {
-    seen: Mutex<Seen>,
-    settling: tokio::sync::Mutex<()>,
+pub(crate) struct VersionCheck {
+    state: Mutex<State>,
+    comparing: tokio::sync::Mutex<()>,
 }
 
+type Span = (u64, u64);
+
 #[derive(Debug, Default)]
-struct Seen {
-    witnesses: Vec<Witness>,
-    /// In the order in which they first appeared.
-    stamps: Vec<Stamp>,
-    /// How many witnesses have the latest stamp.
-    current: usize,
+struct State {
+    pinned: Option<Version>,
+    /// The digest of each range that was read.
+    digests: BTreeMap<Span, u64>,
+    /// Those that have not been seen under the pinned version.
+    doubtful: BTreeSet<Span>,
+    /// The versions that have answered, the latest last.
+    seen: Vec<Version>,
+    /// Whether one has answered again after another.
+    has_mirrors: bool,
+    /// The answers since the last one of the pinned version.
+    misses: usize,
+    moves: usize,
+    /// How many ranges there were when all were last compared, if the pin was given up.
+    compared: usize,
     is_replaced: bool,
 }
 
-impl Seen {
-    fn note(&mut self, stamp: Stamp) {
-        if !self.stamps.contains(&stamp) {
-            self.is_replaced |= self
-                .stamps
-                .first()
-                .is_some_and(|first| first.size != stamp.size);
-            self.stamps.push(stamp);
-            self.current = 0;
-        }
-        self.current += usize::from(self.stamps.last() == Some(&stamp));
+impl State {
+    fn pin(&mut self, version: Version) -> Version {
+        let pinned = *self.pinned.get_or_insert(version);
+        self.is_replaced |= pinned.size != version.size;
+        pinned
     }
 
-    /// The witnesses to read again, with their positions.
-    fn doubtful(&self, store: &Store) -> Result<Vec<(usize, Witness)>, Replaced> {
-        if self.is_replaced {
-            return Err(Replaced);
+    /// No version lasts long enough to be pinned. Each new range then puts all others in doubt.
+    fn has_given_up(&self) -> bool {
+        self.moves > TUNING.pin_moves
+    }
+
+    fn note_answer(&mut self, version: Version) {
+        if self.seen.last() != Some(&version) {
+            self.has_mirrors |= self.seen.contains(&version);
+            self.seen.retain(|other| *other != version);
+            self.seen.push(version);
         }
-        if self.current == self.witnesses.len()
-            || self.stamps.len() <= store.stamps_per_version.load(Relaxed)
-        {
-            return Ok(vec![]);
+    }
+
+    fn patience(&self) -> usize {
+        match self.has_mirrors {
+            true => TUNING.misses_per_mirror * self.seen.len().min(TUNING.pin_moves),
+            false => TUNING.first_misses,
         }
-        let witnesses = self.witnesses.iter().cloned().enumerate();
-        Ok((witnesses.filter(|(_, old)| Some(&old.stamp) != self.stamps.last())).collect())
+    }
+
+    /// What to read again before the first `ranges` may be used together.
+    fn to_compare(&self, ranges: usize) -> Result<Vec<Span>, Replaced> {
+        match self.has_given_up() {
+            _ if self.is_replaced => Err(Replaced),
+            true if self.compared >= ranges => Ok(vec![]),
+            true => Ok(self.digests.keys().copied().collect()),
+            false => Ok(self.doubtful.iter().copied().collect()),
+        }
     }
 }
 
-impl Versions {
-    pub(crate) fn add(&self, witness: Witness) {
-        let mut seen = self.seen.lock();
-        if !seen.witnesses.last().is_some_and(|last| *last == witness) {
-            seen.note(witness.stamp);
-            seen.witnesses.push(witness);
+impl VersionCheck {
+    /// Whether to take the body of a response of `version`. If not, ask again.
+    pub(crate) fn accepts(&self, version: Version) -> Result<bool, Replaced> {
+        let mut state = self.state.lock();
+        let pinned = state.pin(version);
+        if state.is_replaced {
+            return Err(Replaced);
+        }
+        if state.has_given_up() {
+            return Ok(true);
+        }
+        state.note_answer(version);
+        if version != pinned {
+            state.misses += 1;
+            if state.misses < state.patience() {
+                return Ok(false);
+            }
+            state.pinned = Some(version);
+            state.moves += 1;
+            state.doubtful = state.digests.keys().copied().collect();
+        }
+        state.misses = 0;
+        Ok(true)
+    }
+
+    /// Bytes that the query is going to use, once it has [settled](Self::settle).
+    pub(crate) fn record(&self, read: &Fingerprint) {
+        let (mut state, span) = (self.state.lock(), (read.range.start, read.range.end));
+        let is_pinned = state.pin(read.version) == read.version;
+        let before = state.digests.insert(span, read.digest);
+        state.is_replaced |= before.is_some_and(|digest| digest != read.digest);
+        if is_pinned {
+            state.doubtful.remove(&span);
+        } else if before.is_none() {
+            state.doubtful.insert(span);
         }
     }
 
-    /// Makes sure that all witnesses so far are of one content. Returns the stamp
-    /// that it has now, if that took any reading.
-    pub(crate) async fn settle<E, F>(
-        &self,
-        store: &Store,
-        read_again: impl Fn(Range<u64>) -> F,
-    ) -> Result<Option<Stamp>, E>
+    /// Makes sure that all that was recorded is of one content.
+    /// `read_again` must [record](Self::record) the range that it is given.
+    pub(crate) async fn settle<E, F>(&self, read_again: impl Fn(Range<u64>) -> F) -> Result<(), E>
     where
         E: From<Replaced>,
-        F: Future<Output = Result<(Bytes, Stamp), E>>,
+        F: Future<Output = Result<(), E>>,
     {
-        if self.seen.lock().doubtful(store)?.is_empty() {
-            return Ok(None);
-        }
-        let _settling = self.settling.lock().await;
-        for round in 0.. {
-            let (doubtful, earlier) = {
-                let seen = self.seen.lock();
-                (seen.doubtful(store)?, seen.stamps.clone())
+        let wanted = {
+            let state = self.state.lock();
+            if state.to_compare(state.digests.len())?.is_empty() {
+                return Ok(());
+            }
+            state.digests.len()
+        };
+        let _comparing = self.comparing.lock().await;
+        loop {
+            let (spans, moves, ranges) = {
+                let state = self.state.lock();
+                (state.to_compare(wanted)?, state.moves, state.digests.len())
             };
-            if doubtful.is_empty() {
-                return Ok(earlier.last().copied());
+            if spans.is_empty() {
+                return Ok(());
             }
-            let mut readings = stream::iter(doubtful)
-                .map(|(position, old)| {
-                    let reading = read_again(old.range.clone());
-                    async move {
-                        let (bytes, stamp) = reading.await?;
-                        Ok::<_, E>((
-                            position,
-                            stamp,
-                            digest(&bytes, old.is_sampled) == old.digest,
-                        ))
-                    }
-                })
-                .buffer_unordered(TUNING.stock_footers);
-            // A store that has moved on never goes back. Nor does it move on at every round.
-            let mut has_mirrors = round > 1;
-            while let Some((position, stamp, is_same)) = readings.try_next().await? {
-                let mut seen = self.seen.lock();
-                seen.is_replaced |= !is_same;
-                seen.witnesses[position].stamp = stamp;
-                seen.note(stamp);
-                has_mirrors |= earlier[..earlier.len() - 1].contains(&stamp);
-            }
-            let seen = self.seen.lock();
-            if has_mirrors && !seen.is_replaced {
-                // Once it has shown more than two, there is no telling how many.
-                let stamps = if seen.stamps.len() > 2 {
-                    TUNING.samples.max(2 * seen.stamps.len())
-                } else {
-                    2
-                };
-                store.stamps_per_version.fetch_max(stamps, Relaxed);
+            stream::iter(spans.clone())
+                .map(|(start, end)| read_again(start..end))
+                .buffer_unordered(TUNING.stock_footers)
+                .try_collect::<()>()
+                .await?;
+            let mut state = self.state.lock();
+            if state.moves == moves && state.has_given_up() {
+                state.compared = ranges;
+            } else if state.moves == moves {
+                // A reader of the user's own may have read something else.
+                state.is_replaced |= spans.iter().any(|span| state.doubtful.contains(span));
             }
         }
-        unreachable!("a third round finds mirrors")
+    }
+
+    /// Whether what is cached of the file is of a version that the store no longer has.
+    pub(crate) fn has_moved(&self) -> bool {
+        self.state.lock().moves > 0
+    }
+
+    /// Whether the file's responses have turned out to have no ETag or version id.
+    pub(crate) fn is_unnamed(&self) -> bool {
+        (self.state.lock().pinned).is_some_and(|version| !version.is_named)
+    }
+
+    /// What was read within `range`, for a later query that uses it too. `None` while in doubt.
+    pub(crate) fn fingerprints(&self, range: &Range<u64>) -> Option<Vec<Fingerprint>> {
+        let state = self.state.lock();
+        let is_settled = state.doubtful.is_empty() && !state.is_replaced && !state.has_given_up();
+        let version = state.pinned.filter(|_| is_settled)?;
+        let before_its_end = state.digests.range(..(range.end, 0));
+        let within = before_its_end.filter(|((_, end), _)| *end > range.start);
+        let fingerprint = |(&(start, end), &digest): (&Span, &u64)| Fingerprint {
+            range: start..end,
+            version,
+            digest,
+        };
+        Some(within.map(fingerprint).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-    use std::sync::atomic::AtomicUsize;
+    use std::cell::Cell;
 
     use futures::FutureExt;
 
     use super::*;
 
-    fn stamp(name: u64) -> Stamp {
-        Stamp { size: 9, name }
+    /// Reads a file byte by byte. `store` gives the version and the content behind each answer.
+    /// Returns what was read, or else how much; and the number of answers.
+    fn read(store: impl Fn(u64) -> (u64, &'static str)) -> (Result<String, usize>, u64) {
+        let (check, answers) = (VersionCheck::default(), Cell::new(0));
+        let get = |at: u64| loop {
+            let (name, content) = store(answers.replace(answers.get() + 1));
+            let (size, is_named) = (content.len() as u64, true);
+            let version = Version {
+                size,
+                name,
+                is_named,
+            };
+            if check.accepts(version)? {
+                let byte = &content[at as usize..][..1];
+                check.record(&Segment::new(at, byte.into(), version).fingerprint);
+                return Ok::<_, Replaced>(byte);
+            }
+        };
+        let mut text = String::new();
+        for at in 0..4 {
+            let settle = || check.settle(|range| std::future::ready(get(range.start).map(drop)));
+            match get(at).and_then(|byte| settle().now_or_never().unwrap().map(|()| byte)) {
+                Ok(byte) => text += byte,
+                Err(Replaced) => return (Err(text.len()), answers.get()),
+            }
+        }
+        (Ok(text), answers.get())
     }
 
-    /// Reads one byte under each of `names`, while the store holds `now` under `name`.
-    /// Returns whether that was allowed, and how many ranges were read again.
-    fn read(store: &Store, names: &[u64], now: &'static str, name: u64) -> (bool, usize) {
-        let (versions, readings) = (Versions::default(), AtomicUsize::new(0));
-        let is_allowed = names.iter().zip(0..).all(|(read_as, at)| {
-            versions.add(Witness::sampled(at..at + 1, b"a", stamp(*read_as)));
-            let settled = versions.settle(store, |_| {
-                readings.fetch_add(1, Relaxed);
-                async { Ok::<_, Replaced>((Bytes::from(now), stamp(name))) }
-            });
-            settled.now_or_never().unwrap().is_ok()
-        });
-        (is_allowed, readings.into_inner())
+    fn replaced_after_two(new: &'static str) -> (Result<String, usize>, u64) {
+        read(|answer| if answer < 2 { (1, "abcd") } else { (2, new) })
     }
 
     #[test]
-    fn one_name_costs_nothing_and_a_new_one_is_settled_by_the_bytes() {
-        let store = Store::new(false, &Arc::default());
-        assert_eq!(read(&store, &[1, 1, 1], "b", 1), (true, 0));
-        assert_eq!(read(&store, &[1, 1, 2, 2], "a", 2), (true, 2));
-        assert_eq!(read(&store, &[1, 1, 2], "b", 2), (false, 2));
-        assert!(!store.has_mirrors());
+    fn one_version_costs_nothing() {
+        assert_eq!(read(|_| (1, "abcd")), (Ok("abcd".into()), 4));
     }
 
     #[test]
-    fn a_late_answer_of_the_old_version_is_checked_too() {
-        let store = Store::new(false, &Arc::default());
-        assert_eq!(read(&store, &[1, 2, 1], "a", 2), (true, 2));
+    fn a_new_version_is_used_only_if_all_that_was_read_is_the_same() {
+        assert_eq!(replaced_after_two("abcd"), (Ok("abcd".into()), 4 + 3 + 2));
+        assert_eq!(replaced_after_two("abXY").0, Ok("abXY".into()));
+        assert_eq!(replaced_after_two("aXcY").0, Err(2));
+        assert_eq!(replaced_after_two("abcde"), (Err(2), 3));
     }
 
     #[test]
-    fn mirrors_cost_a_round_trip_once_and_a_further_name_is_still_checked() {
-        let store = Store::new(false, &Arc::default());
-        assert_eq!(read(&store, &[1, 2, 1, 2], "a", 1), (true, 1));
-        assert_eq!(read(&store, &[3, 4, 3, 4], "a", 3), (true, 0));
-        assert!(!read(&store, &[3, 4, 5], "b", 5).0);
+    fn mirrors_that_differ_are_not_mixed() {
+        let mirrors = [(1, "abcd"), (2, "WXYZ"), (3, "wxyz")];
+        let answer = read(|answer| mirrors[answer as usize % 3]);
+        assert_eq!(answer, (Ok("abcd".into()), 10));
+    }
+
+    #[test]
+    fn a_new_name_for_every_answer_neither_fails_nor_hides_a_change() {
+        let (text, answers) = read(|answer| (answer, "abcd"));
+        assert_eq!(text, Ok("abcd".into()));
+        for change in 0..answers {
+            let (text, _) = read(|answer| (answer, if answer < change { "abcd" } else { "WXYZ" }));
+            assert!(matches!(text.as_deref(), Ok("abcd" | "WXYZ") | Err(_)));
+        }
     }
 }

@@ -110,7 +110,7 @@ impl Location {
             ..TableParquetOptions::default()
         };
         let hint = options.global.metadata_size_hint;
-        let footers = Footers::new(self.access(url)?, Use::Scan, hint);
+        let footers = Footers::new(self.access(url)?, Use::ScanImmutable, hint);
         let url = footers.access.url.clone();
         Ok((url, parquet_source(schema, options, footers)))
     }

@@ -4,6 +4,7 @@
 //! paused, so times are exact and leave the CPU out.
 
 mod budget;
+mod byte_cache;
 mod caches;
 mod custom_readers;
 mod faults;
@@ -29,3 +30,4 @@ mod streamed;
 mod support;
 mod thrift;
 mod versions;
+mod wrong_answers;

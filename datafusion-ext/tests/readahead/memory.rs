@@ -6,6 +6,7 @@ use bytes::Bytes;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::parquet::file::metadata::KeyValue;
 use datafusion_readahead::{Policy, ReadAhead, guard_memory_pool};
 
 use crate::support::*;
@@ -201,5 +202,36 @@ async fn operators_pass_at_the_smallest_limit_at_which_they_do_under_off() {
                 assert!(answer.metrics.bytes_ahead > 0, "{context}");
             }
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn footers_in_flight_and_kept_are_within_max_memory_and_the_pool() {
+    let (layout, footer) = (Layout::small(1), 200_000);
+    let note = KeyValue::new("note".into(), "x".repeat(footer));
+    let properties = layout.properties().set_key_value_metadata(Some(vec![note]));
+    let files = vec![write(&layout.rows(), properties); 200];
+    for (max_memory, pool_limit) in [(4 * MB, 1000 * MB), (1000 * MB, 8 * MB)] {
+        let pool = Arc::new(GreedyMemoryPool::new(pool_limit as usize));
+        let rig = Rig::in_pool(pool, Policy::Adaptive).with("readahead.max_memory", max_memory);
+        let rig = rig.with("datafusion.execution.meta_fetch_concurrency", 2);
+        rig.put("t", &files).await;
+        let create = "CREATE EXTERNAL TABLE t (id BIGINT) STORED AS PARQUET LOCATION";
+        rig.run(&format!("{create} '{STORE}/t/'")).await;
+        let plan = rig.plan("SELECT sum(id) FROM t").await.unwrap();
+
+        let log = rig.store.requests();
+        let bytes_at = |time| in_flight_at(&log, time).map(|get| get.range.end - get.range.start);
+        let peak = log.iter().map(|get| bytes_at(get.sent).sum::<u64>()).max();
+        assert!((MB..3 * MB).contains(&peak.unwrap()), "{peak:?}");
+        let kept = rig.pool().reserved() as u64;
+        assert!((MB..=2 * MB).contains(&kept), "{kept}");
+
+        let operator = MemoryConsumer::new("operator").register(&rig.pool());
+        operator.try_grow(pool_limit as usize).unwrap();
+        operator.free();
+        let answer = Running::new(plan, rig.ctx.task_ctx()).finish().await;
+        assert_eq!(answer.unwrap().rows.text(), "9000");
+        rig.assert_idle().await;
     }
 }

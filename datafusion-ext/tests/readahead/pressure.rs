@@ -201,3 +201,65 @@ async fn requests_finish_while_the_consumer_pauses() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_object_slows_no_other_table() {
+    let (files, healthy) = (
+        Layout::small(20).files(40),
+        "SELECT max(payload) FROM healthy",
+    );
+    // The footer is forbidden too, or only the data; which the last query ends before it needs.
+    for (end, sql) in [
+        (u64::MAX, AGGREGATE),
+        (1000, AGGREGATE),
+        (1000, "SELECT * FROM t WHERE id % 2 = 0 LIMIT 550"),
+    ] {
+        let mut times = vec![];
+        for is_forbidden in [false, true] {
+            let rig = Rig::new(Policy::Adaptive).with_table("t", &files).await;
+            let rig = rig.with_table("healthy", &files).await;
+            rig.put("t", &files).await;
+            rig.store.set_faults(move |get| {
+                let is_hit = get.path.as_ref() == "t/00006.parquet" && get.range.start < end;
+                (is_hit && is_forbidden).then_some(Fault::Fail)
+            });
+            let has_failed = rig.try_run(sql).await.is_err();
+            assert_eq!(has_failed, is_forbidden && sql == AGGREGATE);
+            settle().await;
+            let log = rig.store.requests();
+            assert_eq!(
+                log.iter().any(|get| get.outcome == Outcome::Failed),
+                is_forbidden
+            );
+            times.push(rig.cost(healthy).await.time);
+        }
+        assert!(times[1] <= times[0], "{end}, {sql}: {times:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn opening_a_table_keeps_to_what_a_throttling_store_takes() {
+    let files = vec![Layout::small(1).file(); 800];
+    for (name, store) in [
+        ("503", store().with_throttle(20)),
+        ("403", store().with_forbidden_beyond(20)),
+    ] {
+        let rig = Rig::on(store, Policy::Adaptive);
+        rig.put("t", &files).await;
+        let start = Instant::now();
+        rig.open("t", "t/").await;
+        assert_eq!(rig.run("SELECT count(*) FROM t").await.rows.text(), "8000");
+        let (log, time) = (rig.store.requests(), start.elapsed());
+        let refused = log.iter().filter(|get| get.outcome == Outcome::Failed);
+        let (early, late): (Vec<_>, Vec<&Request>) =
+            refused.partition(|get| get.sent < LATENCY * 8);
+        let context = format!(
+            "{name}: {} and {} refusals in {time:?}",
+            early.len(),
+            late.len()
+        );
+        eprintln!("{context}");
+        assert!(early.len() <= 200 && late.len() <= 40, "{context}");
+        assert!(time < LATENCY * 60, "{context}");
+    }
+}

@@ -31,12 +31,6 @@ fn all_stores() -> impl Iterator<Item = Option<Quirk>> {
     std::iter::once(None).chain(QUIRKS.map(Some))
 }
 
-/// Mirrors give a new ETag with any answer, so there only a new size shows a replacement.
-fn stores_that_show(difference: Difference) -> impl Iterator<Item = Option<Quirk>> {
-    all_stores()
-        .filter(move |quirk| !difference.keeps_size() || !matches!(quirk, Some(Quirk::Mirrors(_))))
-}
-
 async fn opened(quirk: Option<Quirk>, policy: Policy, location: &str) -> Rig {
     let rig = Rig::on(quirky(quirk), policy).with_budget(250_000);
     rig.put("t", &*FILE).await;
@@ -82,7 +76,7 @@ async fn no_quirk_fails_a_query_on_a_file_that_nobody_changed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_quirk_costs_requests_only_until_the_store_has_shown_it() {
+async fn no_quirk_but_mirrors_costs_a_request() {
     let later_cost = async |quirk, policy| {
         let rig = opened(quirk, policy, "t/").await;
         rig.run(SCAN).await;
@@ -92,6 +86,9 @@ async fn a_quirk_costs_requests_only_until_the_store_has_shown_it() {
     for policy in [Policy::Pipelined, Policy::Adaptive] {
         let usual = later_cost(None, policy).await;
         for quirk in QUIRKS {
+            if matches!(quirk, Quirk::Mirrors(_)) {
+                continue;
+            }
             let cost = later_cost(Some(quirk), policy).await;
             let context = format!("{quirk:?}, {policy}: {cost:?} against {usual:?}");
             assert_eq!(cost.failed, 0, "{context}");
@@ -185,7 +182,7 @@ async fn a_file_replaced_in_mid_scan_is_an_error_and_the_next_query_sees_it() {
 async fn no_quirk_hides_a_replacement_in_mid_scan() {
     for difference in Difference::ALL {
         let new = [layout().replacement(difference)];
-        for quirk in stores_that_show(difference).flatten() {
+        for quirk in QUIRKS {
             for policy in [Policy::Pipelined, Policy::Adaptive] {
                 let context = format!("{difference:?}, {quirk:?}, {policy}");
                 let rig = opened(Some(quirk), policy, "t/").await;
@@ -196,6 +193,62 @@ async fn no_quirk_hides_a_replacement_in_mid_scan() {
                 rig.assert_idle().await;
             }
         }
+    }
+}
+
+/// `file` with one bit changed at each of `offsets`.
+fn with_flipped(file: &Bytes, offsets: &[u64]) -> [Bytes; 1] {
+    let mut bytes = file.to_vec();
+    offsets.iter().for_each(|at| bytes[*at as usize] ^= 1);
+    [bytes.into()]
+}
+
+/// Our tables check versions without a policy too.
+#[tokio::test(start_paused = true)]
+async fn one_changed_bit_is_noticed_under_every_policy_and_quirk() {
+    let in_payload = |group| row_group(&FILE[0], group).end - 1_003;
+    let new = with_flipped(&FILE[0], &[in_payload(0), in_payload(11)]);
+    for quirk in all_stores() {
+        for &policy in Policy::ALL {
+            let context = format!("{quirk:?}, {policy}");
+            let rig = Rig::on(quirky(quirk), policy).with_budget(250_000);
+            let rig = rig.with("readahead.tables", "lake");
+            // What one file shows of the store excuses no other.
+            let rig = rig.with_table("other", &*FILE).await;
+            rig.run("SELECT * FROM other").await;
+            let rig = rig.with_table("t", &*FILE).await;
+            let mut query = rig.start(SCAN).await;
+            query.take(1).await.expect(&context);
+            rig.put("t", &new).await;
+            assert_says_replaced(query.finish().await.expect_err(&context), &context);
+
+            let mut query = rig.start(SCAN).await;
+            query.take(1).await.expect(&context);
+            rig.put("t", &new).await;
+            let rows = query.finish().await.expect(&context).rows;
+            assert_eq!(rows, rows_of(&new[0], SCAN).await, "{context}");
+        }
+    }
+}
+
+/// The first index is cached with the footer, and the second is too large for that.
+#[tokio::test(start_paused = true)]
+async fn a_cached_page_index_is_compared_like_its_footer() {
+    let many_pages = Layout {
+        group_rows: 100,
+        page_rows: 1,
+        ..Layout::small(12)
+    };
+    for file in [FILE[0].clone(), many_pages.file()] {
+        let index = footer(&file).row_group(1).column(0).column_index_range();
+        let new = with_flipped(&file, &[index.unwrap().end - 2]);
+        let sql = "SELECT payload FROM t WHERE id = 17 OR id = 117";
+        let rig = Rig::new(Policy::Adaptive).with_file(&file).await;
+        rig.run(sql).await;
+        let plan = rig.plan(sql).await.unwrap();
+        rig.put("t", &new).await;
+        let answer = Running::new(plan, rig.ctx.task_ctx()).finish().await;
+        assert_says_replaced(answer.unwrap_err(), &format!("{} bytes", file.len()));
     }
 }
 

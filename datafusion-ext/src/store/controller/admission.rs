@@ -21,6 +21,14 @@ impl Controller {
         (estimate.link * time.as_secs_f64()) as u64
     }
 
+    /// Stock's many footers at once are no right on a store that has shown it takes fewer.
+    pub(super) fn floor(&self, ask: &Ask) -> usize {
+        match ask.class {
+            Class::Opening if self.crowd.is_certain() => 1,
+            _ => ask.floor,
+        }
+    }
+
     /// Read-ahead never gets the last quarter of the limit, and a client always gets
     /// what stock would have. Otherwise a decoder could wait for read-ahead that
     /// hangs on a range which nobody will ask for.
@@ -29,7 +37,7 @@ impl Controller {
         let limit = match ask.class {
             Class::Alone => return self.gets == 0,
             Class::Ahead => return self.gets + ask.gets <= limit - limit.div_ceil(4),
-            _ if client.awaited_gets < ask.floor => limits.requests,
+            _ if client.awaited_gets < self.floor(ask) => limits.requests,
             Class::Needed if !self.crowd.is_cut() => limits.requests.min(limits.connections),
             _ => limit,
         };

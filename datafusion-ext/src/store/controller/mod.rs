@@ -129,6 +129,8 @@ pub(super) struct Controller {
     pub(super) limits: Limits,
     link: Link,
     crowd: Crowd,
+    /// As it was before failures that may yet turn out to be their objects' own.
+    crowd_before_failures: Option<Crowd>,
     lateness: Lateness,
     tickets: u64,
     requests: BTreeMap<Ticket, Request>,
@@ -155,6 +157,7 @@ impl Controller {
             limits,
             link: Link::new(is_local),
             crowd: Crowd::default(),
+            crowd_before_failures: None,
             lateness: Lateness::default(),
             tickets: 0,
             requests: BTreeMap::new(),
@@ -189,6 +192,9 @@ impl Controller {
 
     pub(super) fn set_limits(&mut self, limits: Limits, now: Instant) {
         self.limits = limits;
+        if self.requests.is_empty() {
+            self.dismiss_failures(now);
+        }
         self.admit(now);
     }
 
@@ -299,8 +305,23 @@ impl Controller {
         // A refusal comes while the store still serves the others. By a slow failure they may be done.
         let is_refusal = now - flight.sent < self.estimate().latency / 2;
         let served = if is_refusal { others } else { company * 3 / 4 };
+        (self.crowd_before_failures).get_or_insert_with(|| self.crowd.clone());
         self.crowd.cut(served, Duration::ZERO, now);
+        self.crowd.record_refusals(1);
         Some(is_refusal)
+    }
+
+    /// The latest cuts stay: the store is short of room.
+    pub(super) fn confirm_overload(&mut self) {
+        self.crowd_before_failures = None;
+    }
+
+    /// Undoes the cuts for requests of which none has passed when it was sent again.
+    pub(super) fn dismiss_failures(&mut self, now: Instant) {
+        if let Some(crowd) = self.crowd_before_failures.take() {
+            self.crowd = crowd;
+            self.admit(now);
+        }
     }
 
     /// The request is over, however it ended.

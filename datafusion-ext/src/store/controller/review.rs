@@ -137,7 +137,11 @@ impl Controller {
         if served <= *self.lateness.before_cuts.get_or_insert(served) / 2 && late < timely {
             return;
         }
-        self.crowd.cut(served - served / 8, patience, now);
+        let crowds = [Some(&mut self.crowd), self.crowd_before_failures.as_mut()];
+        for crowd in crowds.into_iter().flatten() {
+            crowd.cut(served - served / 8, patience, now);
+            crowd.record_refusals(late);
+        }
         // Left alone, each would knock again and again, after ever longer back-offs.
         for ticket in overdue.into_iter().rev() {
             if self.gets > self.limit() && !self.is_within_floor(ticket) {
@@ -149,7 +153,7 @@ impl Controller {
     fn is_within_floor(&self, ticket: Ticket) -> bool {
         let request = &self.requests[&ticket];
         let awaited = self.clients[&request.client].awaited_gets;
-        request.ask.class > Class::Ahead && awaited <= request.ask.floor
+        request.ask.class > Class::Ahead && awaited <= self.floor(&request.ask)
     }
 
     /// A burst that was sent before the link had shown how thin it is would time out together.
