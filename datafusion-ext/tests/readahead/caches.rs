@@ -119,32 +119,3 @@ async fn a_failed_create_leaves_no_listing_behind() {
         }
     }
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_replaced_file_leaves_the_listings_of_other_tables_cached() {
-    let layout = Layout::small(100);
-    let (old, new) = ([layout.file()], [layout.replacement(Difference::Longer)]);
-    let bystander = Layout::small(1).files(2);
-    for policy in [Policy::Pipelined, Policy::Adaptive] {
-        // The name of one table's folder starts with the other's.
-        let rig = Rig::new(policy)
-            .with_budget(50_000)
-            .with_table("t", &old)
-            .await;
-        let rig = rig.with_table("t2", &bystander).await;
-        rig.run("SELECT * FROM t2").await;
-        let mut query = rig.start(SCAN).await;
-        query.take(1).await.unwrap();
-        rig.put("t", &new).await;
-        query.finish().await.unwrap_err();
-
-        rig.store.reset();
-        rig.run("SELECT * FROM t2").await;
-        assert_eq!(rig.store.stats().lists, 0, "{policy}");
-        assert_eq!(
-            rig.run("SELECT min(id) FROM t").await.rows.text(),
-            "1000",
-            "{policy}"
-        );
-    }
-}

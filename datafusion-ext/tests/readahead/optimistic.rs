@@ -1,4 +1,4 @@
-//! A query may start before its files are confirmed, but its answer is as fresh as stock's.
+//! A query may start before its files are confirmed, but its answer is of the files as they are.
 
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ async fn a_file_that_was_replaced_since_the_last_query_gives_its_new_rows() {
 #[tokio::test(start_paused = true)]
 async fn a_file_that_was_deleted_ends_the_query_as_under_off() {
     let outcome = async |policy| {
-        let rig = opened(optimistic().with_policy(policy)).await;
+        let rig = opened(read_ahead(policy).with_optimistic_planning()).await;
         rig.store.delete(&PATH.into()).await.unwrap();
         let answer = rig.try_run("SELECT count(*) FROM t").await;
         answer

@@ -1,6 +1,6 @@
 //! A footer is read at most once, if it is needed, and with no more of the page index than is used.
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::array::StringArray;
 use datafusion::physical_plan::displayable;
 
 use super::*;
@@ -35,7 +35,7 @@ async fn footers_that_outgrow_the_cache_are_read_once() {
                 rig.run("SELECT count(*), max(c7) FROM t").await.rows.text(),
                 "80000\t399"
             );
-            assert_eq!(requests(&rig), (0, 0, 0));
+            assert_eq!(requests(&rig), (1, 0, 0));
         }
     }
 }

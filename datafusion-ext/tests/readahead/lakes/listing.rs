@@ -1,5 +1,11 @@
 //! A table is listed once, side by side, and only where a filter leaves files.
 
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result as StoreResult,
+};
 use rand::prelude::*;
 use tokio::time::Instant;
 
@@ -20,10 +26,8 @@ async fn one_day_of_a_large_lake_takes_few_requests() {
             Some(way) => way.open(&rig, "t/").await.unwrap(),
             None => rig.try_run(DECLARED).await.map(|_| "t".into()).unwrap(),
         };
-        let sum = rig
-            .run(&format!("SELECT sum(id) FROM {table} {ONE_DAY}"))
-            .await;
-        assert_eq!(sum.rows.text(), (36 * 45).to_string());
+        let sum = ask(&rig, &format!("SELECT sum(id) FROM {table} {ONE_DAY}")).await;
+        assert_eq!(sum.unwrap(), (36 * 45).to_string());
         // Each file's one GET is its footer and its data.
         let (lists, gets, _) = requests(&rig);
         assert!(
@@ -86,7 +90,7 @@ async fn list(paths: &[String]) -> (usize, usize, u128) {
         .list_all_files(&state, rig.store.as_ref(), ".parquet")
         .await
         .unwrap();
-    let files = futures::StreamExt::count(files).await;
+    let files = files.count().await;
     (
         files,
         requests(&rig).0,
@@ -167,26 +171,102 @@ async fn a_statement_lists_once_and_reads_footers_meanwhile() {
     );
 }
 
+/// Like a wrapper that doesn't forward `list_with_offset`, or a store that lists in no order.
+#[derive(Debug)]
+struct Wrapper {
+    inner: Arc<SimStore>,
+    shuffles: bool,
+}
+
+impl std::fmt::Display for Wrapper {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("wrapper")
+    }
+}
+
+#[async_trait::async_trait]
+impl ObjectStore for Wrapper {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        data: PutPayload,
+        options: PutOptions,
+    ) -> StoreResult<PutResult> {
+        self.inner.put_opts(path, data, options).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> StoreResult<Box<dyn MultipartUpload>> {
+        self.inner.put_multipart_opts(path, options).await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> StoreResult<GetResult> {
+        self.inner.get_opts(path, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, StoreResult<Path>>,
+    ) -> BoxStream<'static, StoreResult<Path>> {
+        self.inner.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, StoreResult<ObjectMeta>> {
+        let keys = self.inner.list(prefix);
+        if !self.shuffles {
+            return keys;
+        }
+        let shuffled = keys.collect::<Vec<_>>().map(|mut keys| {
+            keys.shuffle(&mut StdRng::seed_from_u64(1));
+            futures::stream::iter(keys)
+        });
+        shuffled.flatten_stream().boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> StoreResult<ListResult> {
+        self.inner.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> StoreResult<()> {
+        self.inner.copy_opts(from, to, options).await
+    }
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_file_that_left_a_cached_listing_does_not_fail_a_query_that_off_passes() {
-    let rig = session(store(), Policy::Adaptive);
-    rig.put("t", &Layout::small(1).files(3)).await;
-    rig.run(&format!(
-        "CREATE EXTERNAL TABLE t (id BIGINT) STORED AS PARQUET LOCATION '{STORE}/t/'"
-    ))
-    .await;
-    // Caches the listing, and no statistics.
-    let rig = rig.with("datafusion.execution.collect_statistics", false);
-    rig.plan(SCAN).await.unwrap();
-    rig.store.delete(&"t/00002.parquet".into()).await.unwrap();
-    let rig = rig.with("datafusion.execution.collect_statistics", true);
-    assert_eq!(
-        rig.run("SELECT sum(id) FROM t WHERE id < 10")
-            .await
-            .rows
-            .text(),
-        "45"
-    );
+async fn a_listing_costs_about_its_pages_behind_any_wrapper() {
+    // 24 pages.
+    let paths = (0..24_000).map(|n| format!("t/day={:04}/{:02}.parquet", n / 24, n % 24));
+    let rig = lake(Policy::Adaptive, paths).await;
+    for (shuffles, most) in [(None, 36), (Some(false), 40), (Some(true), 50)] {
+        if let Some(shuffles) = shuffles {
+            let inner = Arc::clone(&rig.store);
+            (rig.ctx).register_object_store(
+                &STORE.parse().unwrap(),
+                Arc::new(Wrapper { inner, shuffles }),
+            );
+        }
+        rig.store.reset();
+        let sql = format!("SELECT sum(id) FROM '{STORE}/t/' WHERE day LIKE '%7' AND day > '09'");
+        assert_eq!(ask(&rig, &sql).await.unwrap(), (10 * 24 * 45).to_string());
+        assert!(
+            requests(&rig).0 <= most,
+            "{shuffles:?}: {:?}",
+            requests(&rig)
+        );
+        rig.store.reset();
+        let table = format!("t (id BIGINT) STORED AS PARQUET LOCATION '{STORE}/t/'");
+        rig.run(&format!("CREATE OR REPLACE EXTERNAL TABLE {table}"))
+            .await;
+        rig.run("SELECT * FROM t LIMIT 1").await;
+        assert!(
+            requests(&rig).0 <= most,
+            "{shuffles:?}: {:?}",
+            requests(&rig)
+        );
+    }
 }
 
 #[test]

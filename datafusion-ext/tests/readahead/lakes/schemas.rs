@@ -1,6 +1,9 @@
-//! `readahead.schema_files`.
+//! A table's schema from its files', and `readahead.schema_files`.
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::array::{
+    Decimal128Array, Float32Array, Float64Array, Int32Array, LargeStringArray, StringArray,
+    TimestampMicrosecondArray, TimestampMillisecondArray,
+};
 
 use super::*;
 
@@ -50,11 +53,11 @@ async fn a_sample_has_the_newest_file_and_may_miss_another() {
             let rig = table(Policy::Adaptive, &file(&[("extra", true)]), is_late).await;
             let rig = rig.with("readahead.schema_files", 3);
             let table = way.open(&rig, "t/").await.unwrap();
-            let plan = rig
-                .ctx
-                .sql(&format!("SELECT * FROM {table}"))
-                .await
-                .unwrap();
+            let sql = format!("SELECT * FROM {table}");
+            let plan = match way {
+                Way::PlainUrl => rig.ctx.sql(&sql).await.unwrap(),
+                _ => ReadAhead::sql(&rig.ctx, &sql).await.unwrap(),
+            };
             assert_eq!(plan.schema().fields().len() == 2, has_column, "{way:?}");
             assert_eq!(requests(&rig).1, 3, "{way:?}");
             assert_eq!(
@@ -123,4 +126,106 @@ async fn a_limit_takes_the_first_file_although_its_footer_comes_last() {
             "{policy}"
         );
     }
+}
+
+async fn two_files(a: (&str, ArrayRef), b: (&str, ArrayRef)) -> Rig {
+    let rig = session(store(), Policy::Adaptive);
+    put(&rig.store, "t/a.parquet", &file_of(&[a])).await;
+    put(&rig.store, "t/b.parquet", &file_of(&[b])).await;
+    rig
+}
+
+#[tokio::test(start_paused = true)]
+async fn types_of_different_widths_merge_and_so_do_their_statistics() {
+    let decimal =
+        |value, scale| Decimal128Array::from(vec![value]).with_precision_and_scale(9, scale);
+    let pairs: [(ArrayRef, ArrayRef, &str); 5] = [
+        (
+            Arc::new(Int32Array::from(vec![1])),
+            int(5_000_000_000),
+            "1\t5000000000",
+        ),
+        (
+            Arc::new(Float32Array::from(vec![0.5])),
+            Arc::new(Float64Array::from(vec![0.1])),
+            "0.1\t0.5",
+        ),
+        (
+            Arc::new(StringArray::from(vec!["a"])),
+            Arc::new(LargeStringArray::from(vec!["b"])),
+            "a\tb",
+        ),
+        (
+            Arc::new(decimal(15, 1).unwrap()),
+            Arc::new(decimal(125, 2).unwrap()),
+            "1.25\t1.50",
+        ),
+        (
+            Arc::new(TimestampMillisecondArray::from(vec![2_000])),
+            Arc::new(TimestampMicrosecondArray::from(vec![1_000_000])),
+            "1970-01-01T00:00:01\t1970-01-01T00:00:02",
+        ),
+    ];
+    for (a, b, bounds) in pairs {
+        for way in Way::ALL {
+            let rig = two_files(("v", Arc::clone(&a)), ("v", Arc::clone(&b))).await;
+            let table = way.open(&rig, "t/").await.unwrap();
+            // From the statistics, and from the rows.
+            for rest in ["", "WHERE CAST(v AS VARCHAR) <> ''"] {
+                let found = way
+                    .run(&rig, &format!("SELECT min(v), max(v) FROM {table} {rest}"))
+                    .await;
+                assert_eq!(found.unwrap(), bounds, "{way:?} {rest}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn types_that_cannot_merge_name_a_file_of_each() {
+    for way in Way::ALL {
+        let rig = two_files(("v", int(1)), ("v", Arc::new(StringArray::from(vec!["a"])))).await;
+        assert_names(
+            way.select(&rig, "count(v)", "t/").await,
+            &["t/a.parquet", "t/b.parquet"],
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_in_another_case_is_never_null() {
+    for collects in [true, false] {
+        for way in Way::ALL {
+            let rig = two_files(("Amount", int(1)), ("amount", int(10))).await;
+            let rig = rig.with("datafusion.execution.collect_statistics", collects);
+            assert_names(
+                way.select(&rig, "sum(amount)", "t/").await,
+                &["\"Amount\"", "\"amount\""],
+            );
+        }
+        let rig = two_files(("Amount", int(1)), ("Amount", int(10))).await;
+        let rig = rig.with("datafusion.execution.collect_statistics", collects);
+        rig.run(&format!(
+            "CREATE EXTERNAL TABLE t (Amount BIGINT) STORED AS PARQUET LOCATION '{STORE}/t/'"
+        ))
+        .await;
+        assert_names(
+            ask(&rig, "SELECT sum(amount) FROM t").await,
+            &["\"Amount\"", "\"amount\""],
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_file_with_a_wider_type_is_named_and_not_rounded() {
+    let narrow = || ("v", Arc::new(Float32Array::from(vec![0.5])) as _);
+    let rig = two_files(narrow(), narrow()).await;
+    rig.open("t", "t/").await;
+    let wide = file_of(&[("v", Arc::new(Float64Array::from(vec![0.1])))]);
+    put(&rig.store, "t/c.parquet", &wide).await;
+    assert_names(
+        ask(&rig, "SELECT sum(v) FROM t").await,
+        &["t/c.parquet", "Float64"],
+    );
+    assert_eq!(ask(&rig, "SELECT count(*) FROM t").await.unwrap(), "3");
 }

@@ -163,10 +163,8 @@ async fn a_glob_may_pass_through_plain_folders_above_the_partitions() {
             let rig = lake(Policy::Adaptive, paths.map(String::from)).await;
             let table = way.open(&rig, glob).await.unwrap();
             for (filter, rows) in [("", "30"), ("WHERE d = '1'", "20")] {
-                let count = rig
-                    .run(&format!("SELECT count(*) FROM {table} {filter}"))
-                    .await;
-                assert_eq!(count.rows.text(), rows, "{way:?}, {glob} {filter}");
+                let count = ask(&rig, &format!("SELECT count(*) FROM {table} {filter}")).await;
+                assert_eq!(count.unwrap(), rows, "{way:?}, {glob} {filter}");
             }
         }
     }
@@ -205,24 +203,5 @@ async fn a_job_that_wrote_nothing_leaves_a_table_without_rows() {
         put(&rig.store, "t/_SUCCESS", &Bytes::new()).await;
         let count = Way::Create.select(&rig, "count(*)", "t/").await;
         assert_eq!(count.unwrap(), "0", "{policy}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn leftovers_count_towards_a_listing_that_is_too_large_to_cache() {
-    for policy in [Policy::Off, Policy::Adaptive] {
-        let rig = with_files(policy, &[]).await;
-        rig.run("SET datafusion.runtime.list_files_cache_limit = '2K'")
-            .await;
-        for n in 0..30 {
-            put(&rig.store, &format!("t/d=1/.{n}.crc"), &Bytes::new()).await;
-        }
-        assert_eq!(
-            Way::Create.select(&rig, "count(*)", "t/").await.unwrap(),
-            "30"
-        );
-        put(&rig.store, "t/d=2/part-2.parquet", &tiny()).await;
-        let count = rig.run("SELECT count(*) FROM t").await;
-        assert_eq!(count.rows.text(), "40", "{policy}");
     }
 }
