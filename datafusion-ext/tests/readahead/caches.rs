@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::prelude::{DataFrame, ParquetReadOptions, SessionContext, col, lit};
-use datafusion_readahead::Policy;
 use object_store::ObjectStoreExt;
 use readahead_sim::Quirk;
 

@@ -163,7 +163,7 @@ async fn types_of_different_widths_merge_and_so_do_their_statistics() {
         (
             Arc::new(TimestampMillisecondArray::from(vec![2_000])),
             Arc::new(TimestampMicrosecondArray::from(vec![1_000_000])),
-            "1970-01-01T00:00:01\t1970-01-01T00:00:02",
+            "1000000\t2000000",
         ),
     ];
     for (a, b, bounds) in pairs {
