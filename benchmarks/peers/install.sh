@@ -22,7 +22,7 @@ esac
 echo "Installing $engine into $prefix" >&2
 rm -rf "$prefix"
 case $engine in
-polars) pip_install polars ;;
+polars) pip_install polars deltalake 'pyiceberg[pyarrow,pyiceberg-core]' ;;
 clickhouse) pip_install chdb ;;
 duckdb)
     # conda-forge packages httpfs, so it also works where only package mirrors can be reached.

@@ -30,6 +30,7 @@ class Table:
     name: str
     location: str
     partition_columns: list[str]
+    format: str
 
     def files(self) -> str:
         if not self.location.endswith("/"):
@@ -53,9 +54,22 @@ class Polars:
         self.polars = importlib.import_module("polars")
         self.version: str = self.polars.__version__
         self.context = self.polars.SQLContext()
+        # It plans Delta and Iceberg with these, and starting is not timed.
+        for planner in ("deltalake", "pyiceberg.io.pyarrow"):
+            importlib.import_module(planner)
 
     def open(self, table: Table) -> None:
-        if table.partition_columns:
+        if table.format == "delta":
+            frame = self.polars.scan_delta(table.location)
+        elif table.format == "iceberg":
+            options = {
+                "s3.endpoint": ENDPOINT,
+                "s3.region": REGION,
+                "s3.access-key-id": KEY,
+                "s3.secret-access-key": SECRET,
+            }
+            frame = self.polars.scan_iceberg(table.location, storage_options=options)
+        elif table.partition_columns:
             frame = self.polars.scan_parquet(
                 table.location,
                 hive_partitioning=True,
@@ -66,7 +80,7 @@ class Polars:
         self.context.register(table.name, frame)
 
     def source(self, table: Table) -> str:
-        self.open(table)  # A lazy frame: this sends no request.
+        self.open(table)  # A lazy frame: this reads no data.
         return table.name
 
     def count_rows(self, sql: str) -> int:
@@ -104,6 +118,8 @@ class DuckDb:
         self.db.execute(f"CREATE VIEW {table.name} AS FROM {self.source(table)}")
 
     def source(self, table: Table) -> str:
+        if table.format != "parquet":
+            return f"{table.format}_scan('{table.location}')"
         hive = ", hive_partitioning = true, hive_types_autocast = false"
         return (
             f"read_parquet('{table.files()}'{hive if table.partition_columns else ''})"
@@ -137,6 +153,10 @@ class ClickHouse:
             )
 
     def source(self, table: Table) -> str:
+        if table.format != "parquet":
+            function = "deltaLake" if table.format == "delta" else "icebergS3"
+            folder = table.location.replace("s3:/", ENDPOINT, 1).split("metadata/")[0]
+            return f"{function}('{folder}', '{KEY}', '{SECRET}')"
         return f"s3({self.arguments(table)})"
 
     def arguments(self, table: Table) -> str:

@@ -3,6 +3,7 @@
 mod file;
 mod hits;
 mod lake;
+mod logs;
 mod numbers;
 mod tpc;
 
@@ -15,7 +16,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use url::Url;
 
 use crate::progress;
-use crate::protocol::Table;
+use crate::protocol::{Format, Table};
 use file::{DataFile, Source, is_whole};
 pub(crate) use numbers::Shape;
 
@@ -26,6 +27,8 @@ pub(crate) enum Dataset {
     /// Random integers, at a multiple of the shape's size.
     Numbers(Shape, usize),
     Lake,
+    /// The lake with the logs of both table formats, as one of them.
+    Logged(Format),
     /// At a scale factor.
     Tpch(usize),
     Tpcds,
@@ -41,7 +44,7 @@ impl Dataset {
         match self {
             Self::Numbers(shape, 1) => shape.name().to_owned(),
             Self::Numbers(shape, scale) => format!("{}_x{scale}", shape.name()),
-            Self::Lake => "lake".to_owned(),
+            Self::Lake | Self::Logged(_) => "lake".to_owned(),
             Self::Tpch(scale) => format!("tpch_sf{scale}"),
             Self::Tpcds => "tpcds_sf1".to_owned(),
             Self::Hits => "hits_partitioned".to_owned(),
@@ -53,7 +56,7 @@ impl Dataset {
     fn files(self) -> Vec<DataFile> {
         match self {
             Self::Numbers(shape, scale) => shape.files(scale),
-            Self::Lake => lake::files(),
+            Self::Lake | Self::Logged(_) => lake::files(),
             Self::Tpch(scale) => tpc::tpch(scale),
             Self::Tpcds => tpc::tpcds(),
             Self::SyntheticHits { indexed } => hits::files(indexed),
@@ -107,15 +110,13 @@ impl DataDir {
     }
 
     pub(crate) fn tables(&self, dataset: Dataset) -> Vec<Table> {
-        let folder = format!(
-            "{}/{}/",
-            self.0.as_str().trim_end_matches('/'),
-            dataset.folder()
-        );
+        let root = self.0.as_str().trim_end_matches('/');
+        let folder = format!("{root}/{}/", dataset.folder());
         let table = |name: &str, location| Table {
             name: name.to_owned(),
             location,
             partition_columns: Vec::new(),
+            format: Format::Parquet,
         };
         let url = |file: &DataFile| format!("{folder}{}", file.name());
         match (dataset, dataset.files().as_slice()) {
@@ -124,6 +125,10 @@ impl DataDir {
             (Dataset::Lake, _) => vec![Table {
                 partition_columns: lake::PARTITION_COLUMNS.map(str::to_owned).into(),
                 ..table("t", folder)
+            }],
+            (Dataset::Logged(format), _) => vec![Table {
+                format,
+                ..table("t", format!("{root}/{}", logs::location(format)))
             }],
             (Dataset::Hits, _) => vec![table("hits_raw", folder)],
             (Dataset::SyntheticHits { .. }, _) => vec![table("hits", folder)],
@@ -159,6 +164,9 @@ impl DataDir {
                 eprintln!("Writing {}", folder.display());
                 create(&root, dataset)
                     .with_context(|| format!("cannot write {}", folder.display()))?;
+            }
+            if matches!(dataset, Dataset::Logged(_)) {
+                logs::create(&root).context("cannot write the lake's logs")?;
             }
         }
         Ok(())

@@ -27,6 +27,16 @@ pub(crate) struct Table {
     pub(crate) location: String,
     /// The names in its `name=value` folders, which hold strings. DataFusion finds them itself.
     pub(crate) partition_columns: Vec<String>,
+    pub(crate) format: Format,
+}
+
+/// A table with a log is always named by its URL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    Parquet,
+    Delta,
+    Iceberg,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

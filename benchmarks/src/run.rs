@@ -55,6 +55,11 @@ impl<'a> Run<'a> {
             "+tls needs a socket: use `bench.sh peers -e off,adaptive`"
         );
         let cases = self.prepare()?;
+        ensure!(
+            !cases.iter().any(Case::needs_socket),
+            "{} needs a socket: use `bench.sh peers`",
+            self.options.suite
+        );
         let (fixed, free): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.store.is_some());
         let fixed = fixed
             .into_iter()

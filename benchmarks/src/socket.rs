@@ -24,7 +24,8 @@ use url::Url;
 
 use crate::protocol::Traffic;
 use crate::store::Store;
-use bucket::{BUCKET, Body, Bucket};
+pub(crate) use bucket::BUCKET;
+use bucket::{Body, Bucket};
 use connection::Connection;
 use pacing::Pacer;
 use tls::Certificate;

@@ -29,6 +29,10 @@ pub(crate) enum Suite {
     RowGroup10,
     /// 4,800 files in Hive's folders, and files named by URL, cold
     Lake,
+    /// The same files as a Delta and as an Iceberg table, for `peers`
+    Formats,
+    /// TPC-H in one process from cold, with the cache: once, and twice
+    Session,
     /// TPC-H at scale factor 1, checked against TPC's answers
     Tpch,
     /// TPC-H at scale factor 10 (3 GB)
@@ -68,6 +72,8 @@ impl Suite {
             Self::RowGroup => synthetic::row_group(data, 1),
             Self::RowGroup10 => synthetic::row_group(data, 10),
             Self::Lake => lake::cases(data),
+            Self::Formats => lake::logged(data),
+            Self::Session => standard::session(data),
             Self::Tpch => standard::tpch(data, 1),
             Self::Tpch10 => standard::tpch(data, 10),
             Self::Tpcds => standard::tpcds(data),
@@ -103,8 +109,8 @@ pub(crate) struct Case {
     pub(crate) name: String,
     pub(crate) query: Query,
     pub(crate) start: Start,
-    /// How often a new process runs the query. The times add up.
-    pub(crate) repeats: usize,
+    /// What a new process runs before the query. The times add up.
+    pub(crate) earlier: Vec<Query>,
     pub(crate) dataset: Option<Dataset>,
     pub(crate) settings: Vec<(String, String)>,
     /// Set where the store is part of the case, and so not the user's to choose.
@@ -112,6 +118,8 @@ pub(crate) struct Case {
     /// The number of TPC-H's published answer, if one applies.
     pub(crate) tpch_answer: Option<u32>,
     tables: Vec<Table>,
+    /// The same rows as plain files, where `tables` can be read only through the socket.
+    plain_tables: Option<Vec<Table>>,
     by_url: bool,
     views: Vec<String>,
 }
@@ -125,12 +133,13 @@ impl Case {
                 mode: Mode::Collect,
             },
             start: Start::Warm,
-            repeats: 1,
+            earlier: Vec::new(),
             dataset: None,
             settings: Vec::new(),
             store: None,
             tpch_answer: None,
             tables,
+            plain_tables: None,
             by_url: false,
             views: Vec::new(),
         }
@@ -145,6 +154,15 @@ impl Case {
 
     fn starting(self, start: Start) -> Self {
         Self { start, ..self }
+    }
+
+    fn by_url(self) -> Self {
+        Self { by_url: true, ..self }
+    }
+
+    /// As in the shell. The other cases have no cache, so that they stay cold.
+    fn with_cache(self) -> Self {
+        self.with_setting("readahead.cache", "auto")
     }
 
     fn with_setting(mut self, name: &str, value: impl ToString) -> Self {
@@ -162,12 +180,25 @@ impl Case {
         }
     }
 
+    /// Where `off` finds the right answer, untimed and so without delays.
+    pub(crate) fn reference(&self) -> Setup {
+        let setup = self.setup(Store::Real);
+        let tables = self.plain_tables.clone().unwrap_or(setup.tables);
+        Setup { tables, ..setup }
+    }
+
+    pub(crate) fn queries(&self) -> impl Iterator<Item = &Query> {
+        self.earlier.iter().chain([&self.query])
+    }
+
     pub(crate) fn mentions(&self, table: &str) -> bool {
-        let mut words = self
-            .query
-            .sql
-            .split(|c: char| !c.is_alphanumeric() && c != '_');
+        let is_gap = |c: char| !c.is_alphanumeric() && c != '_';
+        let mut words = self.queries().flat_map(|query| query.sql.split(is_gap));
         words.any(|word| word.eq_ignore_ascii_case(table))
+    }
+
+    pub(crate) fn needs_socket(&self) -> bool {
+        self.plain_tables.is_some()
     }
 
     pub(crate) fn is_remote(&self) -> bool {

@@ -11,6 +11,7 @@ use cpu_time::ProcessTime;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_readahead::{ReadAhead, ReadAheadExt, Situation, Strategy, guard_memory_pool};
+use datafusion_readahead_formats::FormatsExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use readahead_sim::SimStore;
@@ -79,7 +80,8 @@ impl Session {
             .with_default_features()
             .with_read_ahead(
                 ReadAhead::new()
-                    .with_strategy(PullRequest)
+                    .with_formats()
+.with_strategy(PullRequest)
                     .with_optimistic_planning(),
             )
             .build();

@@ -1,4 +1,4 @@
-//! Every table and chart of `docs/benchmarks.md`, from one folder of results.
+//! Every table and chart of the manual, from one folder of results.
 
 mod catalogue;
 mod tables;
@@ -29,7 +29,7 @@ pub(crate) struct FigureOptions {
     /// Measures nothing, and uses the results that are there
     #[arg(long, conflicts_with = "names")]
     no_run: bool,
-    /// Also writes the figures into DOCS/benchmarks.md and DOCS/images [default: the manual]
+    /// Also writes the figures into the pages of DOCS and DOCS/images [default: the manual]
     #[arg(long, value_name = "DOCS", num_args = 0..=1, require_equals = true,
           default_missing_value = DOCS)]
     publish: Option<String>,
@@ -128,19 +128,24 @@ fn start_mark(name: &str) -> String {
 }
 
 fn publish(sections: &[(&str, String)], results: &Path, sweep: &Path, docs: &Path) -> Result<()> {
-    let path = docs.join("benchmarks.md");
-    let mut page = fs::read_to_string(&path)?;
-    for (name, text) in sections {
-        match with_figure(&page, name, text) {
-            Some(changed) => page = changed,
-            None => eprintln!(
-                "{} lacks {} ... {END_MARK}",
-                path.display(),
-                start_mark(name)
-            ),
+    let mut unplaced = BTreeSet::from_iter(sections.iter().map(|(name, _)| *name));
+    for entry in fs::read_dir(docs)? {
+        let path = entry?.path();
+        if path.extension().is_none_or(|extension| extension != "md") {
+            continue;
         }
+        let mut page = fs::read_to_string(&path)?;
+        for (name, text) in sections {
+            if let Some(changed) = with_figure(&page, name, text) {
+                page = changed;
+                unplaced.remove(name);
+            }
+        }
+        fs::write(&path, page)?;
     }
-    fs::write(&path, page)?;
+    for name in unplaced {
+        eprintln!("No page has {} ... {END_MARK}", start_mark(name));
+    }
     let charts = FIGURES.iter().flat_map(|figure| figure.charts);
     let charts = charts.map(|(chart, image)| (results.join(file_name(chart) + ".svg"), *image));
     let images = docs.join("images");
@@ -186,7 +191,7 @@ mod tests {
         save(&results, "off", "1", &[6000]);
         save(&results, "adaptive", "1", &[1500]);
         let page = root.path().join("benchmarks.md");
-        let old = "Before\n<!-- figure: suites -->\nstale\n<!-- end -->\nAfter\n";
+        let old = "Before\n<!-- figure: pull_request -->\nstale\n<!-- end -->\nAfter\n";
         fs::write(&page, old).unwrap();
         let options = FigureOptions {
             names: Vec::new(),
@@ -197,7 +202,7 @@ mod tests {
 
         let new = fs::read_to_string(page).unwrap();
         assert!(new.starts_with("Before\n") && new.ends_with("<!-- end -->\nAfter\n"));
-        assert!(new.contains("6.0 / 1.5") && !new.contains("stale"), "{new}");
+        assert!(new.contains("4.00×") && !new.contains("stale"), "{new}");
     }
 
     #[test]

@@ -9,7 +9,7 @@ use datafusion_readahead::ReadAhead;
 
 use super::Runner;
 use crate::data::{DataDir, url_of};
-use crate::protocol::Table;
+use crate::protocol::{Format, Table};
 use crate::suites::{Case, Suite};
 
 #[derive(Args)]
@@ -93,6 +93,7 @@ impl RunOptions {
                 name: name.clone(),
                 location: url_of(location)?.into(),
                 partition_columns: Vec::new(),
+                format: Format::Parquet,
             });
         }
         let numbered = (1..).zip(&self.sql);

@@ -49,8 +49,7 @@ impl Runner {
         if matches!(case.query.mode, Mode::DropAfter(_)) {
             expected = Some(Reply::default());
         } else if !engines.contains(&Engine::OFF) {
-            // Untimed, and so without delays.
-            let reply = self.run_warm(Engine::OFF, case, case.setup(Store::Real));
+            let reply = self.run_warm(Engine::OFF, case, case.reference());
             expected =
                 Some(reply.with_context(|| format!("off cannot answer query {}", case.name))?);
         }
@@ -123,13 +122,11 @@ impl Runner {
     }
 }
 
-/// The last run's answer, at the cost of all runs.
+/// The last query's answer, at the cost of all.
 fn repeat(worker: &mut Worker, case: &Case) -> Result<Reply> {
-    let mut reply = worker.run(&case.query)?;
-    for _ in 1..case.repeats {
-        reply = after(&reply, worker.run(&case.query)?);
-    }
-    Ok(reply)
+    let mut queries = case.queries();
+    let first = worker.run(queries.next().unwrap_or(&case.query))?;
+    queries.try_fold(first, |reply, query| Ok(after(&reply, worker.run(query)?)))
 }
 
 /// Adds the cost of opening the tables to that of the query.

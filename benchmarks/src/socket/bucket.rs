@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 
 use super::listing::Keys;
 
-pub(super) const BUCKET: &str = "bench";
+pub(crate) const BUCKET: &str = "bench";
 /// Files don't change during a run, so all can have one version and one date.
 pub(super) const ETAG: &str = "\"0123456789abcdef0123456789abcdef\"";
 const HTTP_DATE: &str = "Wed, 01 Jan 2025 00:00:00 GMT";

@@ -1,6 +1,6 @@
 //! TPC-H, TPC-DS and ClickBench.
 
-use super::Case;
+use super::{Case, Start};
 use crate::data::{DataDir, Dataset};
 
 // TPCH, TPCDS and CLICKBENCH: each query's number and text.
@@ -31,6 +31,19 @@ pub(super) fn tpch(data: &DataDir, scale: usize) -> Vec<Case> {
         case.tpch_answer = (scale == 1).then_some(*number);
     }
     cases
+}
+
+pub(super) fn session(data: &DataDir) -> Vec<Case> {
+    let passes = |name: &str, count: usize| {
+        let mut cases = Vec::from_iter((0..count).flat_map(|_| tpch(data, 1)));
+        let last = cases.pop().expect("TPC-H has queries");
+        Case {
+            name: name.to_owned(),
+            earlier: cases.into_iter().map(|case| case.query).collect(),
+            ..last.starting(Start::Cold).with_cache()
+        }
+    };
+    vec![passes("once", 1), passes("twice", 2)]
 }
 
 pub(super) fn tpcds(data: &DataDir) -> Vec<Case> {

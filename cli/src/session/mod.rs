@@ -27,6 +27,7 @@ use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 use datafusion_cli::functions::{ListFilesCacheFunc, MetadataCacheFunc, StatisticsCacheFunc};
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_readahead::{ReadAhead, ReadAheadExt, Sql, guard_memory_pool, parse_size};
+use datafusion_readahead_formats::FormatsExt;
 use url::Url;
 
 use crate::stores::{Service, StoreOptions, Stores};
@@ -223,7 +224,7 @@ fn config_from_env() -> Result<SessionConfig> {
 }
 
 fn read_ahead_from_env() -> Result<ReadAhead> {
-    let mut read_ahead = ReadAhead::new().with_optimistic_planning().with_setting("cache", "auto")?;
+    let mut read_ahead = ReadAhead::new().with_formats().with_optimistic_planning().with_setting("cache", "auto")?;
     for (variable, setting) in [("DF_FETCH_POLICY", "policy"), ("DF_FETCH_BUDGET", "budget")] {
         match env::var(variable) {
             Ok(value) if !value.is_empty() => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricValue;
@@ -61,7 +61,7 @@ fn files_read(plan: &dyn ExecutionPlan) -> u64 {
             .map(|child| files_read(&**child))
             .sum();
     };
-    if scan.file_source.downcast_ref::<ParquetSource>().is_none() {
+    if scan.file_source.file_type() != "parquet" {
         let files = scan.file_groups.iter().flat_map(|group| group.iter());
         return HashSet::<_>::from_iter(files.map(|file| file.path())).len() as u64;
     }

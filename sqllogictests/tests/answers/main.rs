@@ -2,6 +2,7 @@
 
 mod bad_files;
 mod fixtures;
+mod logged;
 mod properties;
 mod protobuf;
 mod public_files;

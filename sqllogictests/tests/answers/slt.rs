@@ -9,6 +9,7 @@ use bytes::Bytes;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_readahead::{Policy, ReadAheadExt};
+use datafusion_readahead_formats::FormatsExt;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt};
 use object_store::aws::AmazonS3Builder;
@@ -23,7 +24,7 @@ use object_store::{
 use readahead_sim::{Profile, SimStore};
 use url::Url;
 
-use crate::announce;
+use crate::{announce, logged};
 use crate::fixtures::{events, layout, write};
 use crate::shared::engine::Engine;
 use crate::shared::setup::{Activity, Setup};
@@ -202,6 +203,7 @@ fn fixtures() -> Vec<(String, Bytes)> {
         );
         files.push((format!("parts/part={part}/data.parquet"), file));
     }
+    files.extend(logged::tables());
     files
 }
 
@@ -265,7 +267,7 @@ async fn run(
         .with_config(config)
         .with_default_features()
         .with_object_store(&Url::parse(STORE_URL).unwrap(), store)
-        .with_read_ahead(setup.read_ahead())
+        .with_read_ahead(setup.read_ahead().with_formats())
         .build();
     let ctx = SessionContext::new_with_state(state);
     let (mut runner, log) = Engine::runner(ctx, false, std::convert::identity);

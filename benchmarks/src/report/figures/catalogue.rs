@@ -1,4 +1,4 @@
-//! The manual's figures. Their commands take about a quarter of an hour on two cores.
+//! The manual's figures. Their commands take about half an hour on two cores.
 
 use super::tables::{self, CPU, MEGABYTES, RSS, TIME};
 use crate::markdown::Table;
@@ -17,6 +17,14 @@ fn find<'a>(groups: &'a [Group], suite: &str, store: &str) -> Option<&'a Group> 
     let is_wanted = |group: &&Group| group.suite == suite && group.store == store;
     groups.iter().find(is_wanted)
 }
+
+/// The better of `pipelined` and `streaming` in apache/datafusion#24086.
+const PRIOR_SPEED_UPS: [(&str, f64); 4] = [
+    ("tpch", 1.69),
+    ("tpch10", 6.35),
+    ("tpcds", 1.0),
+    ("clickbench_synthetic", 1.33),
+];
 
 pub(super) const FIGURES: &[Figure] = &[
     Figure {
@@ -61,6 +69,18 @@ pub(super) const FIGURES: &[Figure] = &[
         charts: &[("peers lake socket:aws", "lake.svg")],
     },
     Figure {
+        name: "formats",
+        commands: &["peers formats -s aws -e adaptive,polars,clickhouse -i 1 --timeout 20"],
+        table: |groups| Some(tables::race(find(groups, "formats", "socket:aws")?)),
+        charts: &[],
+    },
+    Figure {
+        name: "session",
+        commands: &["peers session -e adaptive,polars,duckdb -i 1"],
+        table: |groups| Some(tables::race(find(groups, "session", "socket:fixed:50")?)),
+        charts: &[],
+    },
+    Figure {
         name: "tpch_peers",
         commands: &["peers tpch -e adaptive,polars -i 3"],
         table: |groups| Some(tables::totals(find(groups, "tpch", "socket:fixed:50")?)),
@@ -69,20 +89,29 @@ pub(super) const FIGURES: &[Figure] = &[
     Figure {
         name: "suites",
         commands: &[
-            "run tpch -p off,adaptive -s fixed:50,none -i 1",
-            "run clickbench_synthetic -p off,adaptive -s fixed:50,none -i 1",
+            "run tpch -p off,adaptive -s upstream,none -i 1",
+            "run tpch10 -p off,adaptive -s upstream,none -i 1",
+            "run tpcds -p off,adaptive -s upstream,none -i 1",
+            "run clickbench_synthetic -p off,adaptive -s upstream,none -i 1",
         ],
         table: |groups| {
-            let stores = |suite| {
-                Some((
-                    find(groups, suite, "fixed:50")?,
-                    find(groups, suite, "none"),
-                ))
+            let stores = |(suite, prior)| {
+                let delayed = find(groups, suite, "upstream")?;
+                Some((delayed, find(groups, suite, "none"), prior))
             };
-            let suites = ["tpch", "clickbench_synthetic"]
-                .into_iter()
-                .filter_map(stores);
-            tables::suites(&Vec::from_iter(suites))
+            tables::suites(&Vec::from_iter(PRIOR_SPEED_UPS.into_iter().filter_map(stores)))
+        },
+        charts: &[],
+    },
+    Figure {
+        name: "pull_request",
+        commands: &[
+            "run shapes groups,giant,small,wide -p off,pull_request,adaptive -s s3 -i 1",
+            "run tpch -p off,pull_request,adaptive -s fixed:50 -i 1",
+        ],
+        table: |groups| {
+            let whole = find(groups, "tpch", "fixed:50");
+            tables::speed_ups(&Vec::from_iter(find(groups, "shapes", "s3")), whole)
         },
         charts: &[],
     },
@@ -114,9 +143,8 @@ pub(super) const FIGURES: &[Figure] = &[
         name: "policies",
         commands: &["run seed -i 1"],
         table: |groups| {
-            tables::speed_ups(&Vec::from_iter(
-                groups.iter().filter(|group| group.suite == "seed"),
-            ))
+            let seed = groups.iter().filter(|group| group.suite == "seed");
+            tables::speed_ups(&Vec::from_iter(seed), None)
         },
         charts: &[
             ("latency seed sum_20MB +unlimited", "latency.svg"),

@@ -141,11 +141,12 @@ pub(super) fn pairs(group: &Group, columns: &[Column]) -> Table {
     table
 }
 
-/// A row for each suite, from its run with a delay and its run without.
-pub(super) fn suites(suites: &[(&Group, Option<&Group>)]) -> Option<Table> {
+/// A row for each suite, from its run with a delay, its run without, and the prior art's speed-up.
+pub(super) fn suites(suites: &[(&Group, Option<&Group>, f64)]) -> Option<Table> {
     let titles = [
         "Seconds",
         "Speed-up",
+        "In #24086",
         "Least for a query",
         "No delay, seconds",
         "Requests",
@@ -154,13 +155,14 @@ pub(super) fn suites(suites: &[(&Group, Option<&Group>)]) -> Option<Table> {
         "Peak RSS, MB",
     ];
     let mut table = Table::new(&["`off` / `adaptive`"], &titles);
-    for &(group, undelayed) in suites {
+    for &(group, undelayed, prior) in suites {
         let speed_ups = group.beside_off(DEFAULT).map(|(_, off, own)| off / own);
         let peaks = |engine| results(group, engine).filter_map(|r| r.figures.peak_rss_bytes);
         table.push([
             format!("`{}`", group.suite),
             pair(|engine| total_ms(group, engine).map(seconds)),
             or_dash(group.speed_up(DEFAULT), ratio),
+            ratio(prior),
             or_dash(speed_ups.reduce(f64::min), ratio),
             pair(|engine| total_ms(undelayed?, engine).map(seconds)),
             pair(|engine| total_traffic(group, engine).map(requests)),
@@ -172,9 +174,9 @@ pub(super) fn suites(suites: &[(&Group, Option<&Group>)]) -> Option<Table> {
     (!suites.is_empty()).then_some(table)
 }
 
-/// Each policy's speed-up, for each query on each store.
-pub(super) fn speed_ups(groups: &[&Group]) -> Option<Table> {
-    let first = groups.first()?;
+/// Each policy's speed-up, for each query of `groups` and for the `whole` of a suite.
+pub(super) fn speed_ups(groups: &[&Group], whole: Option<&Group>) -> Option<Table> {
+    let first = groups.first().copied().or(whole)?;
     let policies = Vec::from_iter(first.engines().filter(|engine| *engine != Engine::OFF));
     let titles = Vec::from_iter(policies.iter().map(|policy| title(first, *policy)));
     let titles = ["`off`, ms"]
@@ -195,6 +197,15 @@ pub(super) fn speed_ups(groups: &[&Group]) -> Option<Table> {
             ];
             table.push(start.into_iter().chain(policies.iter().map(speed_up)));
         }
+    }
+    if let Some(group) = whole {
+        let start = [
+            format!("all of `{}`", group.suite),
+            format!("`{}`", group.store),
+            or_dash(total_ms(group, Engine::OFF), millis),
+        ];
+        let speed_up = |policy: &Engine| or_dash(group.speed_up(*policy), ratio);
+        table.push(start.into_iter().chain(policies.iter().map(speed_up)));
     }
     Some(table)
 }

@@ -21,6 +21,7 @@ use readahead_sim::{Request, SimStore};
 use tokio::time::{sleep, timeout};
 
 use super::lake::Lake;
+use super::peaks::{INTRUDER, MeteredPool, Peaks};
 use super::queries::Entry;
 use super::scenario::Scenario;
 use super::world::{Change, Moment};
@@ -37,6 +38,7 @@ pub(super) struct Played {
     pub(super) end: Option<Result<()>>,
     pub(super) has_changed: bool,
     pub(super) requests: Vec<Request>,
+    pub(super) peaks: Peaks,
 }
 
 struct Client<'a> {
@@ -47,8 +49,17 @@ struct Client<'a> {
 }
 
 pub(super) fn play(scenario: &Scenario, lake: &Lake, prints_requests: bool) -> Played {
+    let mut played = None;
+    let heap = allocation_counter::measure(|| played = Some(run(scenario, lake, prints_requests)));
+    let mut played = played.unwrap();
+    played.peaks.heap = heap.bytes_max as usize;
+    played
+}
+
+fn run(scenario: &Scenario, lake: &Lake, prints_requests: bool) -> Played {
     paused_runtime().block_on(async {
-        let rig = session(scenario, scenario.world.store(lake).await);
+        let pool = MeteredPool::new(Arc::clone(&pools(scenario.memory_limit)[scenario.pool]));
+        let rig = session(scenario, scenario.world.store(lake).await, Arc::clone(&pool));
         let _printer = prints_requests.then(|| Printer(scenario, Arc::clone(&rig.store)));
         let client = Client {
             scenario,
@@ -67,24 +78,28 @@ pub(super) fn play(scenario: &Scenario, lake: &Lake, prints_requests: bool) -> P
             end.is_some() || scenario.drop_after.is_some(),
             "a statement hangs"
         );
+        if scenario.size("readahead.cache") > Some(0) {
+            // The cache stays reserved until somebody wants its memory.
+            client.intrude();
+        }
         client.rig.assert_idle().await;
         Played {
             answers,
             end,
             has_changed: client.has_changed.get(),
             requests: client.rig.store.requests(),
+            peaks: pool.peaks(),
         }
     })
 }
 
 /// Has only the functions and logical rules that the queries need: the rest is most of a seed's time.
-fn session(scenario: &Scenario, store: SimStore) -> Rig {
+fn session(scenario: &Scenario, store: SimStore, pool: Arc<MeteredPool>) -> Rig {
     let config = SessionConfig::new()
         .with_target_partitions(scenario.partitions)
         .with_round_robin_repartition(false)
         .with_repartition_file_min_size(0)
         .set_usize("datafusion.optimizer.max_passes", 1);
-    let pool = Arc::clone(&pools(scenario.memory_limit)[scenario.pool]);
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool);
     let mut read_ahead = crate::support::read_ahead(scenario.policy);
     if scenario.is_optimistic {
@@ -151,13 +166,17 @@ impl Client<'_> {
                 .await;
             }
             if rng.random_bool(scenario.upsets) {
-                // Refused if the query's own operators hold memory, but not before all is evicted.
-                let operator = MemoryConsumer::new("operator").register(&rig.pool());
-                let _ = operator.try_grow(scenario.memory_limit);
+                self.intrude();
             }
             query.take(1).await?;
         }
         query.finish().await
+    }
+
+    /// Refused if the query's own operators hold memory, but not before all is evicted.
+    fn intrude(&self) {
+        let operator = MemoryConsumer::new(INTRUDER).register(&self.rig.pool());
+        let _ = operator.try_grow(self.scenario.memory_limit);
     }
 
     async fn change_on_time<T>(&self) -> T {

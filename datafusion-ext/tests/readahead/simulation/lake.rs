@@ -78,12 +78,13 @@ impl Lake {
                     .set_statistics_enabled(EnabledStatistics::Chunk)
                     .set_offset_index_disabled(true);
             }
-            let bytes = write(&layout.rows(), properties);
+            let bytes = write(&layout.rows(), properties.clone());
+            let replacement = |d| (d, layout.replacement_with(d, properties.clone()));
             File {
                 path,
                 row_groups: (0..row_groups).map(|n| row_group(&bytes, n)).collect(),
                 bytes,
-                replacements: Difference::ALL.map(|d| (d, layout.replacement(d))).into(),
+                replacements: Difference::ALL.map(replacement).into(),
             }
         };
         Self {

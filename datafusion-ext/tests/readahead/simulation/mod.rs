@@ -7,6 +7,7 @@
 
 mod client;
 mod lake;
+mod peaks;
 mod queries;
 mod scenario;
 mod verdict;

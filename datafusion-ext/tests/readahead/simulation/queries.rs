@@ -8,7 +8,7 @@ use super::lake::Table::{self, Days, Many, One};
 use crate::support::STORE;
 
 /// None reads a file twice, so a replacement leaves two right answers and no more.
-pub(super) const QUERIES: [Query; 13] = [
+pub(super) const QUERIES: [Query; 16] = [
     scan("SELECT id, key, payload FROM {one}", &[One]),
     scan("SELECT id, payload FROM {many}", &[Many]),
     scan(
@@ -42,6 +42,19 @@ pub(super) const QUERIES: [Query; 13] = [
         &[One, Many],
     )
     .sparing("the-many/b.parquet", 0),
+    // Dynamic filters that tighten within a row group, and drop rows that have been returned.
+    operator(
+        "SELECT id, payload FROM {one} WHERE id <> 1 ORDER BY id DESC LIMIT 1",
+        &[One],
+    ),
+    operator(
+        "SELECT key, payload FROM {many} WHERE id % 7 > 0 ORDER BY key DESC LIMIT 2",
+        &[Many],
+    ),
+    operator(
+        "SELECT b.id, b.payload FROM {one} a JOIN {many} b ON a.id = b.id WHERE a.id > 2 ORDER BY b.id DESC LIMIT 2",
+        &[One, Many],
+    ),
 ];
 
 #[derive(Debug, Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use datafusion_readahead::Policy;
+use datafusion_readahead::{Policy, parse_size};
 use rand::prelude::*;
 
 use super::any;
@@ -11,12 +11,13 @@ use super::queries::{Entry, QUERIES, Query};
 use super::world::World;
 use crate::support::pools;
 
-const SETTINGS: [(&str, &[&str]); 8] = [
+const SETTINGS: [(&str, &[&str]); 9] = [
+    ("readahead.cache", &["0", "0", "5000", "1MB"]),
     ("readahead.budget", &["0", "300", "2500", "6000", "1MB"]),
     ("readahead.max_memory", &["1500", "8000", "1MB", DEFAULT]),
     ("readahead.max_requests", &["1", "2", "5", "256", DEFAULT]),
     ("readahead.max_request_size", &["400", "1500", "8MiB"]),
-    ("datafusion.execution.batch_size", &["4", "8192"]),
+    ("datafusion.execution.batch_size", &["2", "4", "8192"]),
     (
         "datafusion.execution.parquet.pushdown_filters",
         &["true", "false"],
@@ -34,17 +35,19 @@ const SETTINGS: [(&str, &[&str]); 8] = [
 const DEFAULT: &str = "";
 const AMPLE_MEMORY: usize = 64 << 20;
 
+pub(super) type Settings = Vec<(&'static str, &'static str)>;
+
 #[derive(Debug, Clone)]
 pub(super) struct Scenario {
     pub(super) seed: u64,
     pub(super) query: Query,
     pub(super) entry: Entry,
-    /// A second run meets what the first has cached and learned.
+    /// A later run meets what the earlier ones have cached and learned.
     pub(super) runs: usize,
     pub(super) policy: Policy,
     pub(super) is_optimistic: bool,
     pub(super) partitions: usize,
-    pub(super) settings: Vec<(&'static str, &'static str)>,
+    pub(super) settings: Settings,
     pub(super) pool: usize,
     pub(super) memory_limit: usize,
     /// The share of batches before which the consumer stalls, or an operator wants all memory.
@@ -77,7 +80,7 @@ impl Scenario {
                     Entry::Url,
                 ],
             ),
-            runs: if rng.random_bool(0.15) { 2 } else { 1 },
+            runs: any(rng, &[1, 1, 1, 2, 3]),
             policy: any(rng, &[&Policy::ALL[1..], &[Policy::Adaptive]].concat()),
             is_optimistic: rng.random_bool(0.4),
             partitions: any(rng, &[1, 1, 2, 3]),
@@ -111,6 +114,23 @@ impl Scenario {
             drop_after: None,
             world: World::calm(),
         }
+    }
+
+    /// Calm too, but with the plan and the batches that this one has.
+    pub(super) fn calm_alike(&self) -> Self {
+        let mut settings = self.settings.clone();
+        settings.retain(|(key, _)| key.ends_with("batch_size") || key.ends_with("filters"));
+        Self {
+            partitions: self.partitions,
+            settings,
+            ..Self::calm(self.query)
+        }
+    }
+
+    /// The bytes that a setting allows, if it is set.
+    pub(super) fn size(&self, name: &str) -> Option<usize> {
+        let (_, value) = self.settings.iter().find(|(key, _)| *key == name)?;
+        Some(parse_size(value).unwrap() as usize)
     }
 
     pub(super) fn under_off(&self) -> Self {

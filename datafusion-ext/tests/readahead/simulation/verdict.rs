@@ -4,14 +4,20 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use datafusion::common::ScalarValue;
-use readahead_sim::{Outcome, Quirk};
+use readahead_sim::Outcome;
 
-use super::client::{Played, play};
+use super::client::play;
 use super::lake::{Lake, Replacement};
+use super::peaks::Peaks;
 use super::queries::{Entry, Query};
-use super::scenario::Scenario;
+use super::scenario::{Scenario, Settings};
 use super::world::{Change, Moment, Trouble};
 use crate::support::*;
+
+/// The order in which batches come decides how many of them a TopK holds.
+const OPERATORS_SLACK: usize = 32 << 10;
+/// All files together, our own state, and the store's log of a run with many retries.
+const HEAP_SLACK: usize = 512 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ending {
@@ -45,6 +51,7 @@ pub(super) struct Judge<'a> {
     prints_requests: bool,
     /// Seeds share these, so that `off` runs only when one needs an excuse.
     right_rows: HashMap<(&'static str, Option<Replacement>), Rows>,
+    peaks_of_off: HashMap<(&'static str, usize, Settings), Peaks>,
 }
 
 impl<'a> Judge<'a> {
@@ -53,6 +60,7 @@ impl<'a> Judge<'a> {
             lake,
             prints_requests,
             right_rows: HashMap::new(),
+            peaks_of_off: HashMap::new(),
         }
     }
 
@@ -70,14 +78,17 @@ impl<'a> Judge<'a> {
                 has_new_rows = true;
             }
         }
+        if let (Some((Moment::BeforeQuery, _)), Some(Ok(()))) = (scenario.world.change, &played.end) {
+            let rows = &played.answers.last().unwrap().rows;
+            let is_fresh = self.is_right(scenario.query, replacement, rows);
+            assert!(is_fresh, "the rows from before the statement: {rows:?}");
+        }
+        self.assert_memory(scenario, played.peaks);
         match &played.end {
             None => Ending::Dropped,
             Some(Err(error)) => self.excuse(scenario, replacement, &error.to_string()),
             Some(Ok(())) if has_new_rows => Ending::NewRows,
             Some(Ok(())) => {
-                if let Some(replacement) = replacement {
-                    self.assert_as_fresh_as_off(scenario, replacement, &played);
-                }
                 if played
                     .requests
                     .iter()
@@ -101,34 +112,27 @@ impl<'a> Judge<'a> {
         let Some(replacement) = replacement else {
             panic!("wrong rows: {rows:?}");
         };
-        let is_new = self.is_right(scenario.query, Some(replacement), rows);
         assert!(
-            is_new || is_hidden(scenario, replacement),
+            self.is_right(scenario.query, Some(replacement), rows),
             "neither the old rows nor the new: {rows:?}"
         );
     }
 
-    fn assert_as_fresh_as_off(
-        &mut self,
-        scenario: &Scenario,
-        replacement: Replacement,
-        played: &Played,
-    ) {
-        let query = scenario.query;
-        let is_before_query = matches!(scenario.world.change, Some((Moment::BeforeQuery, _)));
-        // Under a limit, each may have read another file.
-        if !is_before_query || is_hidden(scenario, replacement) || picks_any_rows(query) {
+    /// Against the limits, and against what `off` needs with nothing in its way.
+    fn assert_memory(&mut self, scenario: &Scenario, peaks: Peaks) {
+        let limit = |name| scenario.size(name).unwrap_or(usize::MAX);
+        assert!(peaks.read_ahead <= limit("readahead.max_memory"), "{peaks:?}");
+        assert!(peaks.cache <= limit("readahead.cache"), "{peaks:?}");
+        if !scenario.query.needs_memory {
             return;
         }
-        let mut is_new = |rows| self.is_right(query, Some(replacement), rows);
-        if !is_new(&played.answers.last().unwrap().rows)
-            && let Some(rows) = self.rows_under_off(scenario)
-        {
-            assert!(
-                !self.is_right(query, Some(replacement), &rows),
-                "the old rows, where `off` gives the new"
-            );
-        }
+        let calm = scenario.calm_alike();
+        let key = (calm.query.template, calm.partitions, calm.settings.clone());
+        let off = *(self.peaks_of_off.entry(key)).or_insert_with(|| play(&calm, self.lake, false).peaks);
+        assert!(
+            peaks.operators <= off.operators + OPERATORS_SLACK && peaks.heap <= off.heap + HEAP_SLACK,
+            "{peaks:?} against {off:?}"
+        );
     }
 
     fn excuse(&self, scenario: &Scenario, replacement: Option<Replacement>, error: &str) -> Ending {
@@ -190,12 +194,6 @@ impl<'a> Judge<'a> {
                 comparable(played.answers.remove(0).rows)
             })
     }
-}
-
-/// Where each answer may have another ETag, only its size gives a replacement away.
-fn is_hidden(scenario: &Scenario, (_, difference): Replacement) -> bool {
-    let mut quirks = scenario.world.quirks.iter();
-    difference.keeps_size() && quirks.any(|quirk| matches!(quirk, Quirk::Mirrors(_)))
 }
 
 fn picks_any_rows(query: Query) -> bool {

@@ -6,6 +6,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use rand::prelude::*;
@@ -48,6 +49,12 @@ pub(super) enum Trouble {
         path: &'static str,
         bytes: Range<u64>,
         fault: Fault,
+    },
+    /// Fails the first few GETs that touch `bytes`.
+    Flaky {
+        path: &'static str,
+        bytes: Range<u64>,
+        failures: usize,
     },
     /// Cuts each GET short that touches `bytes` and ends in the data. Upstream's code reads
     /// footers and indexes, and trusts their length.
@@ -182,10 +189,10 @@ impl World {
             None => store,
         };
         let (troubles, seed) = (self.troubles.clone(), self.seed);
+        let hits = Vec::from_iter(troubles.iter().map(|_| AtomicUsize::new(0)));
         store.set_faults(move |request| {
-            let faults = troubles
-                .iter()
-                .filter_map(|trouble| trouble.meets(request, seed));
+            let faults = (troubles.iter().zip(&hits))
+                .filter_map(|(trouble, hits)| trouble.meets(request, seed, hits));
             // A delay must not hide damage.
             faults.min_by_key(|fault| matches!(fault, Fault::Delay(_)))
         });
@@ -230,7 +237,7 @@ impl Trouble {
             fault,
         };
         // Lasting damage to what `off` needs fails both, which tells little.
-        let kinds = if spared.is_some() { 0..12 } else { 4..20 };
+        let kinds = if spared.is_some() { 0..12 } else { 4..28 };
         match rng.random_range(kinds) {
             0..5 => Self::Range { path, bytes, fault },
             5 => Self::ShortData {
@@ -244,7 +251,12 @@ impl Trouble {
             // An error that the client doesn't retry is over within a round trip.
             11..16 => period(round_trip / 2, Fault::Fail),
             16..18 => period(round_trip, any(rng, &[Fault::Hang, delay])),
-            _ => Self::Stragglers(any(rng, &[0.1, 0.5])),
+            18..20 => Self::Stragglers(any(rng, &[0.1, 0.5])),
+            _ => Self::Flaky {
+                path,
+                bytes,
+                failures: rng.random_range(1..4),
+            },
         }
     }
 
@@ -252,11 +264,14 @@ impl Trouble {
         !matches!(self, Self::Period { .. } | Self::Stragglers(_))
     }
 
-    fn meets(&self, request: &Request, seed: u64) -> Option<Fault> {
+    fn meets(&self, request: &Request, seed: u64, hits: &AtomicUsize) -> Option<Fault> {
         let is_for = |path: &str| request.path.as_ref() == path;
         let touches = |path, bytes| is_for(path) && overlap(&request.range, bytes) > 0;
         match self {
             Self::Range { path, bytes, fault } => touches(path, bytes).then_some(*fault),
+            Self::Flaky { path, bytes, failures } => {
+                (touches(path, bytes) && hits.fetch_add(1, SeqCst) < *failures).then_some(Fault::Fail)
+            }
             Self::ShortData {
                 path,
                 bytes,

@@ -34,13 +34,24 @@ pub(crate) enum Difference {
     Shorter,
     /// Every byte of `payload`. The size, the footer and the other columns stay.
     Payload,
+    /// One byte of the first row's `payload`, and one of the last row's.
+    TwoBytes,
+    /// Other rows, and so few that the file ends before most of its old ranges begin.
+    Stub,
 }
 
 impl Difference {
-    pub(crate) const ALL: [Self; 4] = [Self::AllValues, Self::Longer, Self::Shorter, Self::Payload];
+    pub(crate) const ALL: [Self; 6] = [
+        Self::AllValues,
+        Self::Longer,
+        Self::Shorter,
+        Self::Payload,
+        Self::TwoBytes,
+        Self::Stub,
+    ];
 
     pub(crate) fn keeps_size(self) -> bool {
-        matches!(self, Self::AllValues | Self::Payload)
+        matches!(self, Self::AllValues | Self::Payload | Self::TwoBytes)
     }
 }
 
@@ -91,35 +102,39 @@ impl Layout {
         write(&self.rows(), self.properties())
     }
 
-    /// Another version of [`Self::file`].
-    pub(crate) fn replacement(self, difference: Difference) -> Bytes {
-        let shift = if difference == Difference::Payload {
-            0
-        } else {
-            1000
+    /// Another version of [`Self::file`], which is written with `properties`.
+    pub(crate) fn replacement_with(
+        self,
+        difference: Difference,
+        properties: WriterPropertiesBuilder,
+    ) -> Bytes {
+        let first_id = match difference {
+            Difference::Payload | Difference::TwoBytes => self.first_id,
+            _ => self.first_id + 1000,
         };
-        let rows = Self {
-            first_id: self.first_id + shift,
-            ..self
-        }
-        .rows();
-        let mut columns = rows.columns().to_vec();
-        let invert = |payload: &[u8]| {
-            payload[..8]
-                .iter()
-                .map(|byte| !byte)
-                .collect::<Vec<_>>()
-                .repeat(payload.len() / 8)
+        let rows = Self { first_id, ..self }.rows();
+        let (mut columns, last) = (rows.columns().to_vec(), rows.num_rows() - 1);
+        let change = |(row, payload): (usize, &[u8])| {
+            let mut payload = payload.to_vec();
+            match difference {
+                Difference::TwoBytes => payload[0] ^= u8::from(row == 0 || row == last),
+                _ => payload = Vec::from_iter(payload[..8].iter().map(|byte| !byte)).repeat(payload.len() / 8),
+            }
+            payload
         };
         let payloads = rows["payload"].as_binary::<i32>().iter().flatten();
-        columns[2] = Arc::new(BinaryArray::from_iter_values(payloads.map(invert)));
+        columns[2] = Arc::new(BinaryArray::from_iter_values(payloads.enumerate().map(change)));
         let rows = RecordBatch::try_new(rows.schema(), columns).unwrap();
-        let properties = match difference {
-            Difference::Longer => self.properties().set_created_by("x".repeat(60)),
-            Difference::Shorter => self.properties().set_created_by("x".into()),
-            Difference::AllValues | Difference::Payload => self.properties(),
-        };
-        write(&rows, properties)
+        match difference {
+            Difference::Longer => write(&rows, properties.set_created_by("x".repeat(60))),
+            Difference::Shorter => write(&rows, properties.set_created_by("x".into())),
+            Difference::Stub => write(&rows.slice(0, 1), properties),
+            _ => write(&rows, properties),
+        }
+    }
+
+    pub(crate) fn replacement(self, difference: Difference) -> Bytes {
+        self.replacement_with(difference, self.properties())
     }
 
     /// `count` files whose ids follow on from each other.
