@@ -157,7 +157,10 @@ impl Case {
     }
 
     fn by_url(self) -> Self {
-        Self { by_url: true, ..self }
+        Self {
+            by_url: true,
+            ..self
+        }
     }
 
     /// As in the shell. The other cases have no cache, so that they stay cold.

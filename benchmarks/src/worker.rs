@@ -81,7 +81,7 @@ impl Session {
             .with_read_ahead(
                 ReadAhead::new()
                     .with_formats()
-.with_strategy(PullRequest)
+                    .with_strategy(PullRequest)
                     .with_optimistic_planning(),
             )
             .build();

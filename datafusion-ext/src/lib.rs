@@ -45,8 +45,8 @@ pub use policy::{Pattern, Policy, Situation, Strategy};
 pub use progress::Progress;
 #[cfg(feature = "sql")]
 pub use session::{Sql, statement_to_plan};
-pub use table_source::TableSource;
 pub use settings::{Tables, parse_size};
+pub use table_source::TableSource;
 pub use tables::{FileCounts, Location, Snapshot, Statement, TableFormat};
 
 #[cfg(doctest)]

@@ -52,7 +52,10 @@ pub(crate) fn mark(plan: &Arc<dyn ExecutionPlan>, above: ReadHint) {
 
     if hint != ReadHint::Unknown
         && let Some(scan) = plan.downcast_ref::<DataSourceExec>()
-        && let Some(source) = scan.data_source().downcast_ref().and_then(parquet_source_of)
+        && let Some(source) = scan
+            .data_source()
+            .downcast_ref()
+            .and_then(parquet_source_of)
     {
         source.set_read_hint(hint);
     }

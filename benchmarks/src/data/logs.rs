@@ -78,10 +78,13 @@ fn describe(folder: &Path, name: String) -> Result<LakeFile> {
     let file = File::open(folder.join(&name))?;
     let footer = ParquetMetaDataReader::new().parse_and_finish(&file)?;
     let group = footer.row_groups().first().context("a file has no rows")?;
-    let bounds = group.columns().iter().map(|chunk| match chunk.statistics()? {
-        Statistics::Int64(values) => Some([*values.min_opt()?, *values.max_opt()?]),
-        _ => None,
-    });
+    let bounds = group
+        .columns()
+        .iter()
+        .map(|chunk| match chunk.statistics()? {
+            Statistics::Int64(values) => Some([*values.min_opt()?, *values.max_opt()?]),
+            _ => None,
+        });
     Ok(LakeFile {
         size: file.metadata()?.len(),
         rows: group.num_rows() as u64,
@@ -100,15 +103,23 @@ fn delta(files: &[LakeFile]) -> Files {
         for file in commit {
             let folders = file.name.split('/').filter_map(|part| part.split_once('='));
             let bounds = |end: usize| {
-                let known = file.bounds.iter().enumerate().filter_map(|(column, bounds)| {
-                    let value = match (column, (*bounds)?[end]) {
-                        (RECEIVED, time) => {
-                            json!(timestamp_us_to_datetime(time)?.format("%FT%T%.3f").to_string())
-                        }
-                        (_, number) => json!(number),
-                    };
-                    Some((COLUMNS[column].0.to_owned(), value))
-                });
+                let known = file
+                    .bounds
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(column, bounds)| {
+                        let value = match (column, (*bounds)?[end]) {
+                            (RECEIVED, time) => {
+                                json!(
+                                    timestamp_us_to_datetime(time)?
+                                        .format("%FT%T%.3f")
+                                        .to_string()
+                                )
+                            }
+                            (_, number) => json!(number),
+                        };
+                        Some((COLUMNS[column].0.to_owned(), value))
+                    });
                 Map::from_iter(known)
             };
             let nulls = Value::from_iter(COLUMNS.map(|(name, _)| (name, 0)));
@@ -123,25 +134,43 @@ fn delta(files: &[LakeFile]) -> Files {
 }
 
 fn iceberg(files: &[LakeFile]) -> Files {
-    let columns = Vec::from_iter((1..).zip(COLUMNS).map(|(id, (name, kind))| (id, name, kind)));
-    let mut table = IcebergWriter::new(&format!("s3://{BUCKET}/iceberg"), 2, iceberg_fields(&columns));
-    let names = columns.iter().map(|(id, name, _)| json!({"field-id": id, "names": [name]}));
-    table.set_property("schema.name-mapping.default", &Value::from_iter(names).to_string());
+    let columns = Vec::from_iter(
+        (1..)
+            .zip(COLUMNS)
+            .map(|(id, (name, kind))| (id, name, kind)),
+    );
+    let mut table = IcebergWriter::new(
+        &format!("s3://{BUCKET}/iceberg"),
+        2,
+        iceberg_fields(&columns),
+    );
+    let names = columns
+        .iter()
+        .map(|(id, name, _)| json!({"field-id": id, "names": [name]}));
+    table.set_property(
+        "schema.name-mapping.default",
+        &Value::from_iter(names).to_string(),
+    );
     table.set_partitions(&[(columns[RECEIVED].0, "day")]);
     let mut log = Files::new();
     for commit in files.chunks(FILES_PER_COMMIT) {
         for file in commit {
             let bounds = |end: usize| {
-                let known = file.bounds.iter().enumerate().filter_map(|(column, bounds)| {
-                    let value = match (column, (*bounds)?[end]) {
-                        (RECEIVED, time) => Datum::timestamp_micros(time),
-                        (_, number) => Datum::long(number),
-                    };
-                    Some((columns[column].0, value))
-                });
+                let known = file
+                    .bounds
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(column, bounds)| {
+                        let value = match (column, (*bounds)?[end]) {
+                            (RECEIVED, time) => Datum::timestamp_micros(time),
+                            (_, number) => Datum::long(number),
+                        };
+                        Some((columns[column].0, value))
+                    });
                 known.collect()
             };
-            let day = file.bounds[RECEIVED].map(|[time, _]| Literal::date((time / MICROS_PER_DAY) as i32));
+            let day = file.bounds[RECEIVED]
+                .map(|[time, _]| Literal::date((time / MICROS_PER_DAY) as i32));
             let url = format!("s3://{BUCKET}/lake/{}", file.name);
             let mut entry = table.entry(url, file.size, file.rows);
             entry

@@ -22,7 +22,12 @@ pub(super) fn one_day(data: &DataDir, name: &str) -> Case {
 
 pub(super) fn cases(data: &DataDir) -> Vec<Case> {
     let by_url = |name, shape| cold(data, Dataset::Numbers(shape, 1), name, SUMS).by_url();
-    let month = cold(data, Dataset::Lake, "month_twice", &totals("WHERE month = '05'"));
+    let month = cold(
+        data,
+        Dataset::Lake,
+        "month_twice",
+        &totals("WHERE month = '05'"),
+    );
     vec![
         one_day(data, "day"),
         cold(data, Dataset::Lake, "all", &totals("")),
@@ -38,12 +43,24 @@ pub(super) fn cases(data: &DataDir) -> Vec<Case> {
 
 pub(super) fn logged(data: &DataDir) -> Vec<Case> {
     let day = "WHERE received >= TIMESTAMP '2025-04-17 00:00:00' AND received < TIMESTAMP '2025-04-18 00:00:00'";
-    let jobs = [("day", totals(day)), ("all", totals("")), ("latest", LATEST.to_owned())];
+    let jobs = [
+        ("day", totals(day)),
+        ("all", totals("")),
+        ("latest", LATEST.to_owned()),
+    ];
     let mut cases = vec![];
     for (prefix, format) in [("delta", Format::Delta), ("iceberg", Format::Iceberg)] {
-        cases.extend(jobs.iter().map(|(job, sql)| Case {
-            plain_tables: Some(data.tables(Dataset::Lake)),
-            ..cold(data, Dataset::Logged(format), &format!("{prefix}_{job}"), sql).by_url()
+        cases.extend(jobs.iter().map(|(job, sql)| {
+            Case {
+                plain_tables: Some(data.tables(Dataset::Lake)),
+                ..cold(
+                    data,
+                    Dataset::Logged(format),
+                    &format!("{prefix}_{job}"),
+                    sql,
+                )
+                .by_url()
+            }
         }));
     }
     cases

@@ -12,9 +12,7 @@ const UUID: &str = "00000000-0000-4000-8000-000000000000";
 
 /// A `struct` type's nullable fields, from their names and types.
 pub fn delta_fields(columns: &[(&str, &str)]) -> Value {
-    let field = |(name, kind): &(&str, &str)| {
-        json!({"name": name, "type": kind, "nullable": true, "metadata": {}})
-    };
+    let field = |(name, kind): &(&str, &str)| json!({"name": name, "type": kind, "nullable": true, "metadata": {}});
     columns.iter().map(field).collect()
 }
 
@@ -145,7 +143,8 @@ impl DeltaWriter {
     /// Returns the files that are new since the last commit.
     pub fn commit(&mut self) -> Files {
         let name = format!("_delta_log/{:020}.json", self.next_version);
-        self.files.push((name, lines(&mem::take(&mut self.actions))));
+        self.files
+            .push((name, lines(&mem::take(&mut self.actions))));
         self.next_version += 1;
         mem::take(&mut self.files)
     }
@@ -216,7 +215,9 @@ fn actions(rows: impl Iterator<Item = Value>) -> Bytes {
         )
     };
     let list = |name: &str| {
-        format!("optional group {name} (LIST) {{ repeated group list {{ required binary element (STRING); }} }}")
+        format!(
+            "optional group {name} (LIST) {{ repeated group list {{ required binary element (STRING); }} }}"
+        )
     };
     let fields = format!(
         "optional group add {{

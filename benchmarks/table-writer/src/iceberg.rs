@@ -18,9 +18,7 @@ const SCRATCH: &str = "memory://scratch";
 
 /// A `struct` type's optional fields, from their ids, names and types.
 pub fn iceberg_fields(columns: &[(i32, &str, &str)]) -> Value {
-    let field = |(id, name, kind): &(i32, &str, &str)| {
-        json!({"id": id, "name": name, "type": kind, "required": false})
-    };
+    let field = |(id, name, kind): &(i32, &str, &str)| json!({"id": id, "name": name, "type": kind, "required": false});
     columns.iter().map(field).collect()
 }
 
@@ -176,7 +174,9 @@ impl IcebergWriter {
         if files.is_empty() {
             return;
         }
-        let (io, last) = (FileIO::new_with_memory(), |all: &[Value]| all[all.len() - 1].clone());
+        let (io, last) = (FileIO::new_with_memory(), |all: &[Value]| {
+            all[all.len() - 1].clone()
+        });
         let builder = ManifestWriterBuilder::new(
             io.new_output(SCRATCH).unwrap(),
             Some(id),

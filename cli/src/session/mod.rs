@@ -224,7 +224,10 @@ fn config_from_env() -> Result<SessionConfig> {
 }
 
 fn read_ahead_from_env() -> Result<ReadAhead> {
-    let mut read_ahead = ReadAhead::new().with_formats().with_optimistic_planning().with_setting("cache", "auto")?;
+    let mut read_ahead = ReadAhead::new()
+        .with_formats()
+        .with_optimistic_planning()
+        .with_setting("cache", "auto")?;
     for (variable, setting) in [("DF_FETCH_POLICY", "policy"), ("DF_FETCH_BUDGET", "budget")] {
         match env::var(variable) {
             Ok(value) if !value.is_empty() => {

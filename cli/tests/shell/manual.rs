@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use readahead_table_writer::{DeltaWriter, IcebergWriter, delta_fields, iceberg_fields, parquet};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::session::{run, shell};
@@ -11,7 +13,11 @@ use crate::store::{Server, Store};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// Hosts of the manual for which the loopback store stands in.
-const HOSTS: [&str; 2] = ["http://localhost:9000", "https://example.com"];
+const HOSTS: [&str; 3] = [
+    "http://localhost:9000",
+    "http://localhost:8181",
+    "https://example.com",
+];
 
 fn pages() -> Vec<PathBuf> {
     let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
@@ -37,21 +43,47 @@ fn lake(home: &TempDir) -> Server {
     let paths = days.map(|day| format!("bucket/events/month={day}/0.parquet"));
     let paths = paths.into_iter().chain(["data/events.parquet".into()]);
     let store = Store {
-        objects: paths.map(|path| (path, file.clone())).collect(),
+        objects: (paths.map(|path| (path, file.clone())))
+            .chain(logged_tables())
+            .collect(),
         latency: Duration::from_millis(2),
         ..Store::default()
     };
     store.start()
 }
 
-fn run_page(path: &Path, home: &TempDir, server: &Server) -> Option<String> {
+/// In each, `amount` sums to 1 after the first commit and to 3 after the second. One is in a catalog too.
+fn logged_tables() -> Vec<(String, Vec<u8>)> {
+    let mut orders = DeltaWriter::new(delta_fields(&[("amount", "long")]), &[], &[]);
+    let fields = iceberg_fields(&[(1, "amount", "long")]);
+    let (mut trips, mut objects) = (IcebergWriter::new("s3://bucket/trips", 2, fields), vec![]);
+    for amount in [1, 2] {
+        let name = format!("{amount}.parquet");
+        let file = parquet("optional int64 amount = 1;", [json!({"amount": amount})]);
+        orders.add(&name, file.clone(), json!({}), Value::Null);
+        let entry = trips.store(&name, file, 1);
+        trips.add(&entry);
+        for (table, files) in [("orders", orders.commit()), ("trips", trips.commit())] {
+            let files = files.into_iter();
+            objects
+                .extend(files.map(|(name, file)| (format!("bucket/{table}/{name}"), file.into())));
+        }
+    }
+    let table = json!({"metadata": trips.metadata()}).to_string();
+    objects.push(("v1/namespaces/shop/tables/trips".into(), table.into()));
+    objects.push(("v1/config".into(), "{}".into()));
+    objects
+}
+
+fn run_page(path: &Path, server: &Server) -> Option<String> {
     let mut page = fs::read_to_string(path).unwrap();
     for host in HOSTS {
         page = page.replace(host, &server.url);
     }
     let statements = blocks(&page, "sql");
     statements.first()?;
-    let mut shell = shell(home);
+    let home = TempDir::new().unwrap();
+    let mut shell = shell(&home);
     server
         .admit(&mut shell)
         .envs([("AWS_ENDPOINT", &*server.url), ("AWS_REGION", "us-east-1")]);
@@ -63,14 +95,17 @@ fn run_page(path: &Path, home: &TempDir, server: &Server) -> Option<String> {
 fn every_statement_runs_and_the_lakes_give_their_sums() {
     let home = TempDir::new().unwrap();
     let server = lake(&home);
-    let output_of = |name: &str| run_page(&Path::new(ROOT).join(name), &home, &server).unwrap();
+    let output_of = |name: &str| run_page(&Path::new(ROOT).join(name), &server).unwrap();
     for page in pages() {
-        run_page(&page, &home, &server);
+        run_page(&page, &server);
     }
     assert!(output_of("README.md").contains("0,34,1683\n"));
-    let lakes = output_of("docs/lakes.md");
-    let totals: Vec<u32> = lakes.lines().filter_map(|line| line.parse().ok()).collect();
-    assert_eq!(totals, [400, 19_800, 4950, 9900, 9900, 9900], "{lakes}");
+    let totals = |name| {
+        let output = output_of(name);
+        Vec::from_iter(output.lines().filter_map(|line| line.parse::<u32>().ok()))
+    };
+    assert_eq!(totals("docs/lakes.md"), [400, 9900, 9900, 200, 100, 300]);
+    assert_eq!(totals("docs/formats.md"), [3, 3, 1, 1, 3]);
     assert_eq!(server.strays(), [""; 0]);
 }
 

@@ -23,8 +23,8 @@ use futures::{FutureExt, TryFutureExt};
 use super::effects::Reply;
 use super::hooks::FileHook;
 use super::source::Source;
-use crate::LateSelection;
 use super::{Scan, ScanState};
+use crate::LateSelection;
 use crate::core::{Event, FileId};
 use crate::decode::PageSource;
 use crate::layout::join;
@@ -126,7 +126,9 @@ impl Previewer {
             return None;
         }
         let (files, file) = (&self.scan.io.files, self.source.file.clone());
-        let previewed = LateSelection::resolve(file).and_then(|file| files.preview(file, Arc::new(self.clone()))).await;
+        let previewed = LateSelection::resolve(file)
+            .and_then(|file| files.preview(file, Arc::new(self.clone())))
+            .await;
         // The scan meets an error again in the file's turn, if that comes.
         let previewed = previewed
             .inspect_err(

@@ -29,7 +29,11 @@ fn serve(metadata: Arc<Mutex<Value>>) -> String {
                 }
                 _ => (404, refusal("No such table")),
             };
-            write!(client, "HTTP/1.1 {status} -\r\nconnection: close\r\n\r\n{body}").unwrap();
+            write!(
+                client,
+                "HTTP/1.1 {status} -\r\nconnection: close\r\n\r\n{body}"
+            )
+            .unwrap();
         }
     });
     uri
@@ -66,13 +70,22 @@ async fn each_statement_asks_the_catalog_for_the_current_version() {
 #[tokio::test]
 async fn a_catalogs_refusal_names_its_cause() {
     let (lake, uri) = (Lake::with(vec![]).await, serve(Arc::default()));
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     for (sql, words) in [
-        (create(&uri, "shop.eu.orders", "old"), "401 Unauthorized: The token is not valid"),
+        (
+            create(&uri, "shop.eu.orders", "old"),
+            "401 Unauthorized: The token is not valid",
+        ),
         (create(&uri, "shop.carts", TOKEN), "No such table"),
         (create(&uri, "orders", TOKEN), "'namespace.name'"),
         (create(&uri, "shop.eu.orders", "a\nb"), "'token'"),
-        (create(&format!("http://{closed}"), "a.b", TOKEN), "onnection refused"),
+        (
+            create(&format!("http://{closed}"), "a.b", TOKEN),
+            "onnection refused",
+        ),
     ] {
         lake.assert_refused(&sql, &[words]).await;
     }

@@ -14,7 +14,8 @@ async fn each_statement_sees_the_latest_commit_and_reads_only_the_new_ones() {
     let mut table = delta_table(&[]);
     add_to_delta(&mut table, 0..10);
     let lake = Lake::with(table.commit()).await;
-    lake.run("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION {t}").await;
+    lake.run("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION {t}")
+        .await;
     let queries = [COUNT_AND_SUM, "SELECT count(*), sum(id) FROM t"];
     for sql in queries {
         assert_eq!(lake.run(sql).await, count_and_sum(0..10));
@@ -57,7 +58,11 @@ async fn a_checkpoint_stands_for_the_commits_before_it() {
         table.remove("data-0.parquet");
         files.extend(table.commit());
         let lake = Lake::with(files).await;
-        assert_eq!(lake.run(COUNT_AND_SUM).await, count_and_sum(12..40), "{kind:?}");
+        assert_eq!(
+            lake.run(COUNT_AND_SUM).await,
+            count_and_sum(12..40),
+            "{kind:?}"
+        );
     }
 }
 
@@ -72,7 +77,8 @@ async fn an_earlier_version_is_chosen_by_its_number_or_its_time() {
     }
     let lake = Lake::with(files).await;
     lake.run(&create("numbered", "'version' '0'")).await;
-    lake.run(&create("dated", "'timestamp' '1970-01-03 12:00:00'")).await;
+    lake.run(&create("dated", "'timestamp' '1970-01-03 12:00:00'"))
+        .await;
     assert_eq!(lake.run("SELECT max(id + 0) FROM numbered").await, "9");
     assert_eq!(lake.run("SELECT max(id + 0) FROM dated").await, "19");
     for (options, words) in [
@@ -83,7 +89,8 @@ async fn an_earlier_version_is_chosen_by_its_number_or_its_time() {
         ("'version' '1', 'timestamp' '1970-01-03'", "not both"),
         ("'verison' '1'", "Unknown option 'verison'"),
     ] {
-        lake.assert_refused(&create("wrong", options), &[words]).await;
+        lake.assert_refused(&create("wrong", options), &[words])
+            .await;
     }
 }
 
@@ -98,11 +105,16 @@ async fn partition_values_come_from_the_log_with_their_types() {
     }
     let lake = Lake::with(table.commit()).await;
     assert_eq!(
-        lake.run("SELECT id, day + 1, city FROM {t} ORDER BY id").await,
+        lake.run("SELECT id, day + 1, city FROM {t} ORDER BY id")
+            .await,
         "0,2026-03-02,São Paulo; 1,2026-03-03,a/b=c%20; 2,2026-03-04,NULL"
     );
     assert_eq!(lake.run("SELECT id FROM {t} WHERE city IS NULL").await, "2");
-    assert_eq!(lake.run("SELECT id FROM {t} WHERE day < '2026-03-02'").await, "0");
+    assert_eq!(
+        lake.run("SELECT id FROM {t} WHERE day < '2026-03-02'")
+            .await,
+        "0"
+    );
     assert_eq!(lake.read("data-").len(), 1);
 }
 
@@ -115,7 +127,10 @@ fn mapped(name: &str, kind: Value, id: i32) -> Value {
 #[tokio::test]
 async fn mapped_columns_are_found_by_their_physical_name_or_their_id() {
     // By id, the names in the file say nothing. These are those of other columns.
-    for (mode, [a, point, x]) in [("name", ["col1", "col2", "col3"]), ("id", ["col4", "col1", "x"])] {
+    for (mode, [a, point, x]) in [
+        ("name", ["col1", "col2", "col3"]),
+        ("id", ["col4", "col1", "x"]),
+    ] {
         let inner = json!({"type": "struct", "fields": [mapped("east", "long".into(), 3)]});
         let fields = json!([
             mapped("renamed", "long".into(), 1),
@@ -125,7 +140,9 @@ async fn mapped_columns_are_found_by_their_physical_name_or_their_id() {
         let mut table = DeltaWriter::new(fields, &[], &["columnMapping"]);
         table.set_property("delta.columnMapping.mode", mode);
         table.set_property("delta.columnMapping.maxColumnId", "4");
-        let stored = format!("optional int64 {a} = 1; optional group {point} = 2 {{ optional int64 {x} = 3; }}");
+        let stored = format!(
+            "optional int64 {a} = 1; optional group {point} = 2 {{ optional int64 {x} = 3; }}"
+        );
         let file = parquet(&stored, (1..4).map(|n| json!({a: n, point: {x: n * 10}})));
         table.add("data.parquet", file, json!({}), Value::Null);
         let lake = Lake::with(table.commit()).await;
@@ -151,13 +168,15 @@ async fn a_widened_column_reads_the_files_from_before() {
 #[tokio::test]
 async fn what_cannot_be_read_is_refused_by_name() {
     let lake = Lake::with(delta_table(&["rowsInReverse"]).commit()).await;
-    lake.assert_refused(COUNT_AND_SUM, &["Delta", "rowsInReverse"]).await;
+    lake.assert_refused(COUNT_AND_SUM, &["Delta", "rowsInReverse"])
+        .await;
 
     let fields = delta_fields(&[("id", "long"), ("doc", "variant")]);
     let mut table = DeltaWriter::new(fields, &[], &["variantType"]);
     add_to_delta(&mut table, 0..10);
     let lake = Lake::with(table.commit()).await;
-    lake.assert_refused("SELECT * FROM {t}", &["doc", "variant"]).await;
+    lake.assert_refused("SELECT * FROM {t}", &["doc", "variant"])
+        .await;
     assert_eq!(lake.run(COUNT_AND_SUM).await, count_and_sum(0..10));
 }
 
@@ -173,7 +192,8 @@ async fn a_missing_or_damaged_file_is_named() {
     vector[12] ^= 1;
     files[0].1 = vector.into();
     lake.put(files).await;
-    lake.assert_refused(COUNT_AND_SUM, &["deletion_vector_", "checksum"]).await;
+    lake.assert_refused(COUNT_AND_SUM, &["deletion_vector_", "checksum"])
+        .await;
 
     lake.delete("data-0.parquet").await;
     let sql = "SELECT id FROM {t} WHERE id < 5";
@@ -189,14 +209,20 @@ async fn a_log_with_a_gap_is_refused() {
     }
     files.retain(|(name, _)| !name.ends_with("1.json"));
     let lake = Lake::with(files).await;
-    lake.assert_refused(COUNT_AND_SUM, &["Cannot read the Delta table"]).await;
+    lake.assert_refused(COUNT_AND_SUM, &["Cannot read the Delta table"])
+        .await;
 }
 
 #[tokio::test]
 async fn nothing_is_written_to_it() {
     let lake = Lake::with(delta_table(&[]).commit()).await;
-    lake.run("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION {t}").await;
-    for sql in ["INSERT INTO t VALUES (1)", "DELETE FROM t", "UPDATE t SET id = 1"] {
+    lake.run("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION {t}")
+        .await;
+    for sql in [
+        "INSERT INTO t VALUES (1)",
+        "DELETE FROM t",
+        "UPDATE t SET id = 1",
+    ] {
         lake.assert_refused(sql, &["DELTA", "read-only"]).await;
     }
     let copy = "COPY (SELECT 1 AS id) TO 's3://bucket/t/new.parquet'";

@@ -36,7 +36,10 @@ async fn a_top_k_and_a_join_skip_files_by_their_bounds() {
     lake.run("SET readahead.policy = 'off'").await;
     for (sql, rows) in [
         ("SELECT id FROM {t} ORDER BY id DESC LIMIT 2", "999; 998"),
-        ("SELECT id FROM (VALUES (555)) v(n) JOIN {t} ON n = id", "555"),
+        (
+            "SELECT id FROM (VALUES (555)) v(n) JOIN {t} ON n = id",
+            "555",
+        ),
     ] {
         assert_eq!(lake.run(sql).await, rows);
         assert!(lake.read("data-").len() < 4, "{sql}");
@@ -94,14 +97,18 @@ async fn bounds_that_were_cut_neither_prune_nor_answer() {
     );
     let bounds = json!({"s": prefix, "at": "1970-01-01T00:00:01.000Z", "x": 1.0});
     let nulls = json!({"s": 0, "at": 0, "x": 0});
-    let stats = json!({"numRecords": 2, "minValues": bounds, "maxValues": bounds, "nullCount": nulls});
+    let stats =
+        json!({"numRecords": 2, "minValues": bounds, "maxValues": bounds, "nullCount": nulls});
     table.add("data.parquet", file, json!({}), stats);
     let lake = Lake::with(table.commit()).await;
     assert_eq!(
         lake.run("SELECT max(s), max(at), max(x) FROM {t}").await,
         format!("{prefix}z,1970-01-01T00:00:01.000999Z,NaN")
     );
-    for filter in [format!("s > '{prefix}c'"), "at > '1970-01-01T00:00:01.0005Z'".into()] {
+    for filter in [
+        format!("s > '{prefix}c'"),
+        "at > '1970-01-01T00:00:01.0005Z'".into(),
+    ] {
         let sql = format!("SELECT count(*) FROM {{t}} WHERE {filter}");
         assert_eq!(lake.run(&sql).await, "1", "{filter}");
     }

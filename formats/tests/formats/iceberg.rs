@@ -13,16 +13,23 @@ async fn every_version_is_read_by_its_hint_its_metadata_file_or_a_snapshot() {
         add_to_iceberg(&mut table, 0..10);
         let lake = Lake::with(table.commit()).await;
         let first = format!("'{}'", table.url(&table.metadata_name()));
-        lake.run("CREATE EXTERNAL TABLE t STORED AS ICEBERG LOCATION {t}").await;
+        lake.run("CREATE EXTERNAL TABLE t STORED AS ICEBERG LOCATION {t}")
+            .await;
         assert_eq!(lake.run(COUNT_AND_SUM).await, count_and_sum(0..10));
 
         table.truncate();
         add_to_iceberg(&mut table, 10..15);
         lake.put(table.commit()).await;
         let create = "CREATE EXTERNAL TABLE old STORED AS ICEBERG LOCATION {t} OPTIONS";
-        lake.assert_refused(&format!("{create} ('snapshot_id' '9')"), &["no snapshot 9"]).await;
+        lake.assert_refused(&format!("{create} ('snapshot_id' '9')"), &["no snapshot 9"])
+            .await;
         lake.run(&format!("{create} ('snapshot_id' '1')")).await;
-        for (name, ids) in [("{t}", 10..15), ("t", 10..15), (&first, 0..10), ("old", 0..10)] {
+        for (name, ids) in [
+            ("{t}", 10..15),
+            ("t", 10..15),
+            (&first, 0..10),
+            ("old", 0..10),
+        ] {
             let rows = lake.run(&COUNT_AND_SUM.replace("{t}", name)).await;
             assert_eq!(rows, count_and_sum(ids), "{name} in version {version}");
         }
@@ -41,7 +48,8 @@ async fn a_hint_may_lag_but_is_never_guessed() {
     assert_eq!(lake.run(COUNT_AND_SUM).await, count_and_sum(0..15));
 
     lake.delete("metadata/version-hint.text").await;
-    lake.assert_refused(COUNT_AND_SUM, &["Iceberg", "version-hint.text"]).await;
+    lake.assert_refused(COUNT_AND_SUM, &["Iceberg", "version-hint.text"])
+        .await;
 }
 
 #[tokio::test]
@@ -72,7 +80,11 @@ async fn columns_go_by_their_ids_through_every_change_of_the_schema() {
     let row = "NULL,7,{x: NULL, east: 1.5},42";
     assert_eq!(lake.run("SELECT * FROM {t}").await, row);
     let filter = "old IS NULL AND renamed = 7 AND dropped = 42 AND point.east > 1";
-    assert_eq!(lake.run(&format!("SELECT * FROM {{t}} WHERE {filter}")).await, row);
+    assert_eq!(
+        lake.run(&format!("SELECT * FROM {{t}} WHERE {filter}"))
+            .await,
+        row
+    );
 }
 
 #[tokio::test]
@@ -98,12 +110,21 @@ async fn what_cannot_be_read_is_refused_by_name() {
     let (name, valid) = (table.metadata_name(), table.metadata());
     for (pointer, value, words) in [
         ("/format-version", json!(4), "format version 4"),
-        ("/schemas/0/fields/0/type", json!("geometry"), "the type geometry"),
-        ("/schemas/0/fields/0/type", json!("variant"), "the type variant"),
+        (
+            "/schemas/0/fields/0/type",
+            json!("geometry"),
+            "the type geometry",
+        ),
+        (
+            "/schemas/0/fields/0/type",
+            json!("variant"),
+            "the type variant",
+        ),
     ] {
         let mut metadata = valid.clone();
         *metadata.pointer_mut(pointer).unwrap() = value;
-        lake.put(vec![(name.clone(), metadata.to_string().into())]).await;
+        lake.put(vec![(name.clone(), metadata.to_string().into())])
+            .await;
         lake.assert_refused("SELECT id FROM {t}", &[words]).await;
     }
 
@@ -116,13 +137,18 @@ async fn what_cannot_be_read_is_refused_by_name() {
             _ => entry.file_path("file:///data-0.parquet".into()),
         });
         lake.put(table.commit()).await;
-        lake.assert_refused(COUNT_AND_SUM, &["data-0.parquet", word]).await;
+        lake.assert_refused(COUNT_AND_SUM, &["data-0.parquet", word])
+            .await;
     }
 }
 
 #[tokio::test]
 async fn a_missing_file_is_named() {
-    for name in ["data-0.parquet", "metadata/1-data.avro", "metadata/snap-1.avro"] {
+    for name in [
+        "data-0.parquet",
+        "metadata/1-data.avro",
+        "metadata/snap-1.avro",
+    ] {
         let mut table = iceberg_table(2);
         add_to_iceberg(&mut table, 0..10);
         let lake = Lake::with(table.commit()).await;
@@ -134,8 +160,10 @@ async fn a_missing_file_is_named() {
 #[tokio::test]
 async fn nothing_is_written_to_it() {
     let lake = Lake::with(iceberg_table(2).commit()).await;
-    lake.run("CREATE EXTERNAL TABLE t STORED AS ICEBERG LOCATION {t}").await;
-    lake.assert_refused("INSERT INTO t VALUES (1)", &["ICEBERG", "read-only"]).await;
+    lake.run("CREATE EXTERNAL TABLE t STORED AS ICEBERG LOCATION {t}")
+        .await;
+    lake.assert_refused("INSERT INTO t VALUES (1)", &["ICEBERG", "read-only"])
+        .await;
     let copy = "COPY (SELECT 1 AS id) TO 's3://bucket/t/data/new.parquet'";
     lake.assert_refused(copy, &["Iceberg"]).await;
     assert_eq!(lake.run("SELECT count(*) FROM t").await, "0");

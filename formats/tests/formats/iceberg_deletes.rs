@@ -15,11 +15,18 @@ async fn position_deletes_remove_rows_of_the_files_that_they_name() {
     let mut table = iceberg_table(2);
     add_to_iceberg(&mut table, 0..250);
     add_to_iceberg(&mut table, 250..260);
-    let rows = [("data-0.parquet", 0), ("data-0.parquet", 149), ("data-250.parquet", 9)];
+    let rows = [
+        ("data-0.parquet", 0),
+        ("data-0.parquet", 149),
+        ("data-250.parquet", 9),
+    ];
     let entry = table.position_deletes("deletes.parquet", &rows);
     table.add(&entry);
     let lake = Lake::with(table.commit()).await;
-    assert_eq!(lake.run(COUNT_AND_SUM).await, without(0..260, &[0, 149, 259]));
+    assert_eq!(
+        lake.run(COUNT_AND_SUM).await,
+        without(0..260, &[0, 149, 259])
+    );
     let sql = "SELECT count(*), min(id), max(id) FROM {t}";
     assert_eq!(lake.run(sql).await, "257,1,258");
     let sql = "SELECT id FROM {t} WHERE id BETWEEN 148 AND 150";
@@ -50,10 +57,15 @@ async fn an_equality_delete_removes_older_rows_of_its_partition() {
     let mut table = IcebergWriter::new(ROOT, 2, fields);
     table.set_partitions(&[(2, "identity")]);
     let add = |table: &mut IcebergWriter, name: &str, part, ids: &[Option<i64>]| {
-        let file = parquet("optional int64 id = 1;", ids.iter().map(|id| json!({"id": id})));
+        let file = parquet(
+            "optional int64 id = 1;",
+            ids.iter().map(|id| json!({"id": id})),
+        );
         let mut entry = table.store(name, file, ids.len() as u64);
         if name.starts_with("deletes") {
-            entry.content(DataContentType::EqualityDeletes).equality_ids(Some(vec![1]));
+            entry
+                .content(DataContentType::EqualityDeletes)
+                .equality_ids(Some(vec![1]));
         }
         table.add(entry.partition(Struct::from_iter([Some(Literal::int(part))])));
     };
@@ -70,7 +82,11 @@ async fn an_equality_delete_removes_older_rows_of_its_partition() {
     // Without a partition it applies to all, and by a column that has been dropped since.
     table.set_partitions(&[]);
     let mut entry = table.store("global.parquet", ids(1..3), 2);
-    table.add(entry.content(DataContentType::EqualityDeletes).equality_ids(Some(vec![1])));
+    table.add(
+        entry
+            .content(DataContentType::EqualityDeletes)
+            .equality_ids(Some(vec![1])),
+    );
     lake.put(table.commit()).await;
     table.set_fields(iceberg_fields(&[(2, "part", "int")]));
     lake.put(table.commit()).await;
@@ -82,13 +98,20 @@ async fn a_limit_loads_few_deletes() {
     let mut table = iceberg_table(3);
     for first in (0..1000).step_by(10) {
         add_to_iceberg(&mut table, first..first + 10);
-        let entry = table.vector(&format!("{first}.puffin"), &format!("data-{first}.parquet"), &[0]);
+        let entry = table.vector(
+            &format!("{first}.puffin"),
+            &format!("data-{first}.parquet"),
+            &[0],
+        );
         table.add(&entry);
     }
     let lake = Lake::with(table.commit()).await;
     let rows = lake.run("SELECT id % 10 FROM {t} LIMIT 5").await;
     assert_eq!(rows, "1; 2; 3; 4; 5");
-    assert_eq!((lake.read("data-").len(), lake.read("puffin").len()), (1, 1));
+    assert_eq!(
+        (lake.read("data-").len(), lake.read("puffin").len()),
+        (1, 1)
+    );
 }
 
 #[tokio::test]
@@ -99,10 +122,12 @@ async fn deletes_that_cannot_be_applied_are_refused() {
     table.add(&entry);
     let lake = Lake::with(table.commit()).await;
     lake.delete("deletes.parquet").await;
-    lake.assert_refused(COUNT_AND_SUM, &["deletes.parquet"]).await;
+    lake.assert_refused(COUNT_AND_SUM, &["deletes.parquet"])
+        .await;
 
     let mut entry = table.position_deletes("deletes.bin", &[("data-0.parquet", 0)]);
     table.add(entry.file_format(DataFileFormat::Avro));
     lake.put(table.commit()).await;
-    lake.assert_refused(COUNT_AND_SUM, &["deletes.bin", "avro"]).await;
+    lake.assert_refused(COUNT_AND_SUM, &["deletes.bin", "avro"])
+        .await;
 }

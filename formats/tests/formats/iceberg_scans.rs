@@ -65,7 +65,10 @@ async fn bounds_that_were_cut_or_leave_out_nan_do_not_answer() {
     let mut table = IcebergWriter::new(ROOT, 2, fields);
     let file = parquet(
         "optional binary s (STRING) = 1; optional double x = 2;",
-        [json!({"s": "abc", "x": 1.0}), json!({"s": "abd", "x": "NaN"})],
+        [
+            json!({"s": "abc", "x": 1.0}),
+            json!({"s": "abd", "x": "NaN"}),
+        ],
     );
     let mut entry = table.store("data.parquet", file, 2);
     entry

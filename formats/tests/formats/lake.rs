@@ -127,7 +127,10 @@ pub(crate) fn iceberg_table(version: u8) -> IcebergWriter {
 
 /// Stores `data-N.parquet`, and returns its entry with its bounds.
 pub(crate) fn iceberg_entry(table: &mut IcebergWriter, range: Range<i64>) -> DataFileBuilder {
-    let (name, rows) = (format!("data-{}.parquet", range.start), range.end - range.start);
+    let (name, rows) = (
+        format!("data-{}.parquet", range.start),
+        range.end - range.start,
+    );
     let mut entry = table.store(&name, ids(range.clone()), rows as u64);
     entry
         .null_value_counts([(1, 0)].into())

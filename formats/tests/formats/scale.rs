@@ -42,6 +42,9 @@ fn cost(log: Files, files: i64) -> (u64, usize) {
 fn ten_times_the_files_take_ten_times_the_memory_and_no_more_requests() {
     for log in [delta_log, iceberg_log] {
         let [few, many] = [500, 5000].map(|files| cost(log(files), files));
-        assert!(many.0 < few.0 * 11 && many.1 <= few.1 + 1, "{few:?}, {many:?}");
+        assert!(
+            many.0 < few.0 * 11 && many.1 <= few.1 + 1,
+            "{few:?}, {many:?}"
+        );
     }
 }

@@ -24,9 +24,19 @@ fn with_ids(rows: &RecordBatch) -> RecordBatch {
 }
 
 pub(crate) fn tables() -> Files {
-    let fields = [("id", "long"), ("k", "integer"), ("v", "long"), ("name", "string")];
+    let fields = [
+        ("id", "long"),
+        ("k", "integer"),
+        ("v", "long"),
+        ("name", "string"),
+    ];
     let mut delta = DeltaWriter::new(delta_fields(&fields), &[], &["deletionVectors"]);
-    let fields = [(1, "id", "long"), (2, "k", "int"), (3, "v", "long"), (4, "name", "string")];
+    let fields = [
+        (1, "id", "long"),
+        (2, "k", "int"),
+        (3, "v", "long"),
+        (4, "name", "string"),
+    ];
     let root = format!("{}/iceberg", STORE_URL.trim_end_matches('/'));
     let mut iceberg = IcebergWriter::new(&root, 3, iceberg_fields(&fields));
     let mut files = Files::new();
@@ -35,9 +45,17 @@ pub(crate) fn tables() -> Files {
     };
     for first in (0..4).map(|part| part * FILE_ROWS) {
         let rows = with_ids(&events(first as i64..(first + FILE_ROWS) as i64));
-        let (name, file) = (format!("{first}.parquet"), write(&rows, layout(250, 50, true)));
+        let (name, file) = (
+            format!("{first}.parquet"),
+            write(&rows, layout(250, 50, true)),
+        );
         let deleted = Vec::from_iter((0..FILE_ROWS).filter(|row| (first + row) % 9 == 0));
-        delta.add(&name, file.clone(), json!({}), json!({"numRecords": FILE_ROWS}));
+        delta.add(
+            &name,
+            file.clone(),
+            json!({}),
+            json!({"numRecords": FILE_ROWS}),
+        );
         keep("delta", delta.commit());
         delta.delete_rows(&name, &deleted, Place::File);
         let data = iceberg.store(&name, file, FILE_ROWS);

@@ -13,6 +13,7 @@ use datafusion_readahead_formats::FormatsExt;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt};
 use object_store::aws::AmazonS3Builder;
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::http::HttpBuilder;
 use object_store::memory::InMemory;
 use object_store::path::Path as Key;
@@ -24,11 +25,11 @@ use object_store::{
 use readahead_sim::{Profile, SimStore};
 use url::Url;
 
-use crate::{announce, logged};
 use crate::fixtures::{events, layout, write};
 use crate::shared::engine::Engine;
 use crate::shared::setup::{Activity, Setup};
 use crate::table::STORE_URL;
+use crate::{announce, logged};
 
 /// A server that `READAHEAD_TEST_*` describe. Nothing else is taken from the environment.
 struct Server {
@@ -83,9 +84,7 @@ fn webdav(url: &str) -> Box<dyn ObjectStore> {
     Box::new(FolderByFolder(Arc::new(server.build().unwrap())))
 }
 
-#[cfg(feature = "azure")]
 fn azure(endpoint: &str) -> Box<dyn ObjectStore> {
-    use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
     let container = MicrosoftAzureBuilder::new()
         .with_endpoint(endpoint.to_owned())
         .with_allow_http(true)
@@ -93,11 +92,6 @@ fn azure(endpoint: &str) -> Box<dyn ObjectStore> {
         .with_container_name(required("AZURE_CONTAINER"))
         .with_config(AzureConfigKey::SasKey, required("AZURE_SAS"));
     Box::new(container.build().unwrap())
-}
-
-#[cfg(not(feature = "azure"))]
-fn azure(endpoint: &str) -> Box<dyn ObjectStore> {
-    panic!("{endpoint} needs `--features azure`")
 }
 
 /// Lists one folder at a time, because nginx refuses the `Depth: infinity` of `HttpStore::list`.

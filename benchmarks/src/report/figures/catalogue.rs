@@ -99,7 +99,9 @@ pub(super) const FIGURES: &[Figure] = &[
                 let delayed = find(groups, suite, "upstream")?;
                 Some((delayed, find(groups, suite, "none"), prior))
             };
-            tables::suites(&Vec::from_iter(PRIOR_SPEED_UPS.into_iter().filter_map(stores)))
+            tables::suites(&Vec::from_iter(
+                PRIOR_SPEED_UPS.into_iter().filter_map(stores),
+            ))
         },
         charts: &[],
     },

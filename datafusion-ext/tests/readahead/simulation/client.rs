@@ -59,7 +59,11 @@ pub(super) fn play(scenario: &Scenario, lake: &Lake, prints_requests: bool) -> P
 fn run(scenario: &Scenario, lake: &Lake, prints_requests: bool) -> Played {
     paused_runtime().block_on(async {
         let pool = MeteredPool::new(Arc::clone(&pools(scenario.memory_limit)[scenario.pool]));
-        let rig = session(scenario, scenario.world.store(lake).await, Arc::clone(&pool));
+        let rig = session(
+            scenario,
+            scenario.world.store(lake).await,
+            Arc::clone(&pool),
+        );
         let _printer = prints_requests.then(|| Printer(scenario, Arc::clone(&rig.store)));
         let client = Client {
             scenario,

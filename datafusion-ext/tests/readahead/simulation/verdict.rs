@@ -78,7 +78,8 @@ impl<'a> Judge<'a> {
                 has_new_rows = true;
             }
         }
-        if let (Some((Moment::BeforeQuery, _)), Some(Ok(()))) = (scenario.world.change, &played.end) {
+        if let (Some((Moment::BeforeQuery, _)), Some(Ok(()))) = (scenario.world.change, &played.end)
+        {
             let rows = &played.answers.last().unwrap().rows;
             let is_fresh = self.is_right(scenario.query, replacement, rows);
             assert!(is_fresh, "the rows from before the statement: {rows:?}");
@@ -121,16 +122,21 @@ impl<'a> Judge<'a> {
     /// Against the limits, and against what `off` needs with nothing in its way.
     fn assert_memory(&mut self, scenario: &Scenario, peaks: Peaks) {
         let limit = |name| scenario.size(name).unwrap_or(usize::MAX);
-        assert!(peaks.read_ahead <= limit("readahead.max_memory"), "{peaks:?}");
+        assert!(
+            peaks.read_ahead <= limit("readahead.max_memory"),
+            "{peaks:?}"
+        );
         assert!(peaks.cache <= limit("readahead.cache"), "{peaks:?}");
         if !scenario.query.needs_memory {
             return;
         }
         let calm = scenario.calm_alike();
         let key = (calm.query.template, calm.partitions, calm.settings.clone());
-        let off = *(self.peaks_of_off.entry(key)).or_insert_with(|| play(&calm, self.lake, false).peaks);
+        let off =
+            *(self.peaks_of_off.entry(key)).or_insert_with(|| play(&calm, self.lake, false).peaks);
         assert!(
-            peaks.operators <= off.operators + OPERATORS_SLACK && peaks.heap <= off.heap + HEAP_SLACK,
+            peaks.operators <= off.operators + OPERATORS_SLACK
+                && peaks.heap <= off.heap + HEAP_SLACK,
             "{peaks:?} against {off:?}"
         );
     }

@@ -269,9 +269,12 @@ impl Trouble {
         let touches = |path, bytes| is_for(path) && overlap(&request.range, bytes) > 0;
         match self {
             Self::Range { path, bytes, fault } => touches(path, bytes).then_some(*fault),
-            Self::Flaky { path, bytes, failures } => {
-                (touches(path, bytes) && hits.fetch_add(1, SeqCst) < *failures).then_some(Fault::Fail)
-            }
+            Self::Flaky {
+                path,
+                bytes,
+                failures,
+            } => (touches(path, bytes) && hits.fetch_add(1, SeqCst) < *failures)
+                .then_some(Fault::Fail),
             Self::ShortData {
                 path,
                 bytes,

@@ -118,12 +118,17 @@ impl Layout {
             let mut payload = payload.to_vec();
             match difference {
                 Difference::TwoBytes => payload[0] ^= u8::from(row == 0 || row == last),
-                _ => payload = Vec::from_iter(payload[..8].iter().map(|byte| !byte)).repeat(payload.len() / 8),
+                _ => {
+                    payload = Vec::from_iter(payload[..8].iter().map(|byte| !byte))
+                        .repeat(payload.len() / 8)
+                }
             }
             payload
         };
         let payloads = rows["payload"].as_binary::<i32>().iter().flatten();
-        columns[2] = Arc::new(BinaryArray::from_iter_values(payloads.enumerate().map(change)));
+        columns[2] = Arc::new(BinaryArray::from_iter_values(
+            payloads.enumerate().map(change),
+        ));
         let rows = RecordBatch::try_new(rows.schema(), columns).unwrap();
         match difference {
             Difference::Longer => write(&rows, properties.set_created_by("x".repeat(60))),
