@@ -5,6 +5,7 @@ mod explain;
 mod from_first;
 mod locations;
 mod parquet_metadata;
+mod positions;
 mod query;
 mod summary;
 
@@ -203,11 +204,19 @@ impl Session {
         let span = self.meter.begin();
         convert_size(&mut statement)?;
         let ctx = locations::prepare(&mut statement, &self.ctx, &self.stores).await?;
-        let sql = match params {
-            Some(params) => Sql::from(statement).with_params(params),
-            None => Sql::from(statement),
+        let plan = |statement: Statement| {
+            let sql = match params.clone() {
+                Some(params) => Sql::from(statement).with_params(params),
+                None => Sql::from(statement),
+            };
+            Box::pin(ReadAhead::sql(&ctx, sql))
         };
-        let frame = Box::pin(ReadAhead::sql(&ctx, sql)).await;
+        let mut frame = plan(statement.clone()).await;
+        if let Err(error) = &frame
+            && let Some(aliased) = positions::with_aliases(statement, error)
+        {
+            frame = plan(aliased).await;
+        }
         guard_memory_pool(&self.ctx);
         Ok(Query::new(arrow_copy::without_dictionaries(frame?)?, &span))
     }

@@ -72,3 +72,18 @@ fn a_size_means_the_same_in_flags_and_settings() {
     let error = run(shell(&home).args(["--disk-limit", "plenty"]), &[show]).unwrap_err();
     assert!(error.contains("64MiB"), "{error}");
 }
+
+#[test]
+fn a_grouped_query_is_ordered_by_the_position_of_a_computed_column() {
+    let from = "FROM (VALUES (1), (2), (2)) t(n) GROUP BY n";
+    let queries = [
+        format!("SELECT -n, count(*) {from} ORDER BY 1"),
+        format!("FROM (SELECT n, count(*) * 10 {from} ORDER BY 2 DESC LIMIT 1)"),
+    ];
+    let home = TempDir::new().unwrap();
+    let output = run(&mut shell(&home), &[&queries[0], &queries[1]]);
+    assert_eq!(
+        output.unwrap(),
+        "-n,count(*)\n-2,2\n-1,1\nn,count(*) * 10\n2,20\n"
+    );
+}
