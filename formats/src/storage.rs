@@ -11,7 +11,7 @@ use datafusion::common::{DataFusionError, Result, exec_err, plan_err};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_readahead::Location;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use url::{Position, Url};
 
@@ -120,6 +120,29 @@ impl Storage {
         let store = self.store(&file.store)?;
         let read = async { store.get(&file.path).await?.bytes().await };
         read.await.map_err(|error| file.unreadable(error))
+    }
+
+    /// Up to `length` of the last bytes, and the file's size. Some tools leave a wrong `size` in a log.
+    pub(crate) async fn read_end(
+        &self,
+        file: &Address,
+        size: u64,
+        length: u64,
+    ) -> Result<(Bytes, u64)> {
+        let (store, end) = (self.store(&file.store)?, |size: u64| {
+            size.saturating_sub(length)..size
+        });
+        let options = GetOptions::new().with_range(Some(end(size)));
+        if let Ok(answer) = store.get_opts(&file.path, options).await
+            && answer.meta.size == size
+            && let Ok(bytes) = answer.bytes().await
+            && bytes.len() as u64 == size.min(length)
+        {
+            return Ok((bytes, size));
+        }
+        let found = store.head(&file.path).await;
+        let size = found.map_err(|error| file.unreadable(error))?.size;
+        Ok((self.read_range(file, end(size)).await?, size))
     }
 
     pub(crate) async fn read_range(&self, file: &Address, range: Range<u64>) -> Result<Bytes> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result, not_impl_err, plan_err};
 use flate2::read::MultiGzDecoder;
 use iceberg::spec::{TableMetadata, Type};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::storage::{Address, Storage, external, unblock};
 
@@ -88,18 +88,62 @@ async fn read_if_there(storage: &Storage, file: &Address) -> Result<Option<Bytes
 }
 
 pub(super) fn parse(json: &[u8]) -> Result<TableMetadata> {
-    let error = match serde_json::from_slice(json) {
+    if let Ok(metadata) = serde_json::from_slice(json) {
+        return Ok(metadata);
+    }
+    let metadata = for_reading(serde_json::from_slice(json).map_err(external)?);
+    let error = match serde_json::from_value(metadata.clone()) {
         Ok(metadata) => return Ok(metadata),
         Err(error) => error,
     };
     // The library's error names no cause.
-    let metadata: Value = serde_json::from_slice(json).map_err(external)?;
     if let Some(version @ 4..) = metadata["format-version"].as_u64() {
         return not_impl_err!("Iceberg's format version {version} cannot be read");
     }
     match unknown_type(&metadata["schemas"]) {
         Some(name) => not_impl_err!("It has a column of the type {name}, which cannot be read"),
         None => plan_err!("Its metadata is invalid: {error}"),
+    }
+}
+
+/// The library holds metadata to all that a writer must. This drops or mends what no row depends on.
+fn for_reading(mut metadata: Value) -> Value {
+    let has_defaults = metadata["schemas"].to_string().contains("-default\":");
+    let Some(table) = metadata.as_object_mut() else {
+        return metadata;
+    };
+    let unused = [
+        "refs",
+        "snapshot-log",
+        "metadata-log",
+        "statistics",
+        "partition-statistics",
+    ];
+    table.retain(|name, _| !unused.contains(&name.as_str()));
+    table.insert("sort-orders".into(), json!([{"order-id": 0, "fields": []}]));
+    table.insert("default-sort-order-id".into(), 0.into());
+    // Spark wrote default values before version 3 made them official.
+    if has_defaults && table.get("format-version") == Some(&2.into()) {
+        table.insert("format-version".into(), 3.into());
+        table.insert("next-row-id".into(), 0.into());
+    }
+    with_signed_ids(&mut metadata);
+    metadata
+}
+
+/// Some writers print a snapshot's id without its sign.
+fn with_signed_ids(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(with_signed_ids),
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                match value.as_u64() {
+                    Some(id) if name.ends_with("snapshot-id") => *value = id.cast_signed().into(),
+                    _ => with_signed_ids(value),
+                }
+            }
+        }
+        _ => {}
     }
 }
 

@@ -33,13 +33,12 @@ impl Reader {
         file: &Address,
         size: u64,
     ) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+        let (tail, size) = storage.read_end(file, size, TAIL).await?;
         let mut reader = Self {
-            tail: storage
-                .read_range(file, size.saturating_sub(TAIL)..size)
-                .await?,
             storage: Arc::clone(storage),
             file: file.clone(),
             size,
+            tail,
         };
         let footer = (reader.get_metadata(None).await).map_err(|error| file.unreadable(error))?;
         let schema =

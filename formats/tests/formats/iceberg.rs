@@ -143,6 +143,43 @@ async fn what_cannot_be_read_is_refused_by_name() {
 }
 
 #[tokio::test]
+async fn metadata_that_breaks_only_a_writers_rules_is_read() {
+    let mut table = iceberg_table(2);
+    add_to_iceberg(&mut table, 0..10);
+    let lake = Lake::with(table.commit()).await;
+    let mut metadata = table.metadata();
+    let added =
+        json!({"id": 2, "name": "n", "type": "int", "required": false, "initial-default": 3});
+    (metadata["schemas"][0]["fields"].as_array_mut().unwrap()).push(added);
+    metadata["current-snapshot-id"] = (u64::MAX - 7).into();
+    metadata["snapshots"][0]["snapshot-id"] = metadata["current-snapshot-id"].clone();
+    metadata["refs"] = json!({"gone": {"snapshot-id": 77, "type": "tag"}});
+    lake.put(vec![(table.metadata_name(), metadata.to_string().into())])
+        .await;
+    assert_eq!(lake.run("SELECT sum(id), sum(n) FROM {t}").await, "45,30");
+}
+
+#[tokio::test]
+async fn a_wrong_size_in_a_manifest_loses_no_row() {
+    let size = ids(0..250).len() as u64;
+    for logged in [size - 20, size + 20, size * 900, size / 4] {
+        let mut table = iceberg_table(2);
+        let mut data = iceberg_entry(&mut table, 0..250);
+        let mut deletes = table.position_deletes("deletes.parquet", &[("data-0.parquet", 0)]);
+        table.add(data.file_size_in_bytes(logged));
+        table.add(deletes.file_size_in_bytes(logged));
+        let lake = Lake::with(table.commit()).await;
+        match logged > size / 2 {
+            true => assert_eq!(lake.run(COUNT_AND_SUM).await, count_and_sum(1..250)),
+            false => {
+                lake.assert_refused(COUNT_AND_SUM, &["data-0.parquet", "log says"])
+                    .await
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_missing_file_is_named() {
     for name in [
         "data-0.parquet",
