@@ -88,5 +88,5 @@ class ProgressLine:
     def __call__(self, line: str | None) -> None:
         text = (line or "")[: shutil.get_terminal_size().columns - 1]
         # Spaces, because a notebook knows no other way to erase.
-        print("\r" + text.ljust(self._shown), end="" if line else "\r", file=sys.stderr, flush=True)
-        self._shown = len(text)
+        padded, self._shown = text.ljust(self._shown), len(text)
+        print("\r" + padded, end="" if line else "\r", file=sys.stderr, flush=True)

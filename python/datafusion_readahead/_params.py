@@ -32,7 +32,7 @@ def encode(name: str, value: object) -> object:
             return "Utf8", value
         case bytes() | bytearray():
             return {"bytes": bytes(value)}
-        case datetime() if value != value:  # pandas' NaT
+        case datetime() if value != value:  # noqa: PLR0124 - pandas' NaT
             return "Null", None
         case datetime():
             unit = "ns" if getattr(value, "nanosecond", 0) else "µs"

@@ -3,7 +3,7 @@
 
 use arrow::array::{RecordBatch, RecordBatchReader, StructArray};
 use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
-use arrow::ffi_stream::ArrowArrayStreamReader;
+use arrow::ffi_stream::RecordBatchStreamReader;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::datasource::MemTable;
 use pyo3::exceptions::PyTypeError;
@@ -24,7 +24,7 @@ pub(crate) fn table(data: &Bound<'_, PyAny>) -> PyResult<MemTable> {
         .cast_into::<PyCapsule>()?;
     let stream = capsule.pointer_checked(Some(CAPSULE))?;
     // SAFETY: by its name the capsule holds a stream. This moves it out and leaves a released one.
-    let reader = unsafe { ArrowArrayStreamReader::from_raw(stream.cast().as_ptr()) };
+    let reader = unsafe { RecordBatchStreamReader::from_raw(stream.cast().as_ptr()) };
     let (py, mut reader, mut batches) = (data.py(), reader.map_err(exception)?, vec![]);
     while let Some(batch) = py.detach(|| reader.next()) {
         py.check_signals()?;

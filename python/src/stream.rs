@@ -102,10 +102,13 @@ impl Run {
             Some(received) => Ok(received),
             None if is_python_thread() => Python::attach(|py| {
                 self.receive(Some(py)).map_err(|error| {
+                    // These run Python's code, which would take the interrupt.
+                    let message = error.to_string();
+                    self.waiter.clear();
                     if error.is_instance_of::<PyKeyboardInterrupt>(py) {
                         interrupt_again();
                     }
-                    error.to_string()
+                    message
                 })
             }),
             None => self.receive(None).map_err(|_| String::new()),

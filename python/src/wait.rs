@@ -139,7 +139,8 @@ impl Waiter {
         Ok(())
     }
 
-    fn clear(&mut self) {
+    /// Removes the line of progress.
+    pub(crate) fn clear(&mut self) {
         if let (Some(display), Some(_)) = (&self.engine.display, self.last_line.take())
             && is_python_thread()
         {

@@ -6,14 +6,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import datafusion_readahead as dr
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.fs
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
-
-import datafusion_readahead as dr
 
 ENDPOINT, BUCKET, REGION, KEY, SECRET = (
     os.environ[f"READAHEAD_TEST_S3_{name}"]
@@ -47,7 +46,7 @@ def python() -> Python:
 
     def run(program: str) -> str:
         command = [sys.executable, "-c", "import datafusion_readahead as dr\n" + program]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -19,6 +19,6 @@ def test_every_block_runs(
         program = "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
         for shown, ours in STAND_INS.items():
             program = program.replace(shown, ours)
-        exec(compile(program, page, "exec"), {})
+        exec(compile(program, page, "exec"), {})  # noqa: S102
     output = capsys.readouterr().out
     assert "| 0    | 3366   |" in output and "| 145    | 35     |" in output

@@ -4,17 +4,16 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 
+import datafusion_readahead as dr
 import pytest
 from conftest import value
-
-import datafusion_readahead as dr
 
 
 def test_a_value_comes_back_as_it_was() -> None:
     values: list[Any] = [
         *(None, True, -(2**63), 10**30, 0.1, float("inf"), Decimal("-0.050"), Decimal("1E+3")),
         *("", "'; DROP TABLE t; -- $x \0 é", b"\0\xff", [1, None], [1, 2.5], ["a"], []),
-        *(date(1, 1, 1), time(23, 59, 59, 1), datetime(9999, 12, 31, 1, 2, 3, 4)),
+        *(date(1, 1, 1), time(23, 59, 59, 1), datetime(9999, 12, 31, 1, 2, 3, 4)),  # noqa: DTZ001
         datetime(2026, 3, 9, tzinfo=timezone(timedelta(hours=5, minutes=30))),
     ]
     for given in values:
@@ -22,7 +21,7 @@ def test_a_value_comes_back_as_it_was() -> None:
 
 
 def test_a_duration_and_a_list_work_in_expressions() -> None:
-    start, step = datetime(2026, 3, 9), timedelta(days=-1, microseconds=5)
+    start, step = datetime(2026, 3, 9), timedelta(days=-1, microseconds=5)  # noqa: DTZ001
     assert value(dr.sql("SELECT $start + $step", start=start, step=step)) == start + step
     assert value(dr.sql("SELECT count(*) FROM range(9) WHERE value = ANY($some)", some=[1, 3, 20])) == 2
 

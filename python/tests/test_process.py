@@ -3,9 +3,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from conftest import Python, value
-
 import datafusion_readahead as dr
+from conftest import Python, value
 
 ENDLESS = "range(1000000000000000)"
 

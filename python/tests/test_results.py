@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
+import datafusion_readahead as dr
 import polars
 import pyarrow as pa
 import pytest
 from conftest import Python, value
-
-import datafusion_readahead as dr
 
 
 def test_each_library_reads_the_same_result(lake: str) -> None:

@@ -5,12 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import datafusion_readahead as dr
 import polars
 import pyarrow as pa
 import pytest
 from conftest import BUCKET, KEY, SECRET, events, value
-
-import datafusion_readahead as dr
 
 SUM = "SELECT sum(amount) FROM t"
 
@@ -73,6 +72,6 @@ def test_the_wheels_shell_reads_each_kind_of_table(lake: str, delta: Any, catalo
     urls = [lake, delta().table_uri, catalog.load_table("shop.visits").metadata_location]
     statements = [f"SELECT sum(amount) AS s FROM '{url}'" for url in urls]
     shell = [str(Path(sys.executable).with_name("datafusion-readahead")), "--format", "csv", "-c"]
-    done = subprocess.run([*shell, *statements, "SELECT nope"], capture_output=True, text=True)
+    done = subprocess.run([*shell, *statements, "SELECT nope"], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.split()) == (1, ["s", "19800", "s", "145", "s", "35"]), done.stderr
     assert dr.__version__ in done.stderr
