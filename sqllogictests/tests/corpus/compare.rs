@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use datafusion_readahead::Tables;
+
+use crate::known;
 use crate::run::{Outcome, Subject, run};
 use crate::script::{Script, Sql, Step};
 use crate::shared::engine::Rows;
@@ -54,7 +57,20 @@ pub(crate) fn compare(script: &Script, setups: &[Setup]) -> Tally {
             continue;
         };
         tally.expected_in_stock += usize::from(outcome.as_corpus_expects);
-        if let Some(dissent) = dissents.get(&index) {
+        let (dissent, known) = (dissents.get(&index), known::difference_at(&sql.location));
+        if let Some(known) = known {
+            let fits = |(setup, answer): &(Setup, Answer)| {
+                setup.tables == Tables::Lake && format!("{answer:?}").contains(known.answer)
+            };
+            match dissent {
+                Some(dissent) if dissent.iter().all(fits) => {
+                    tally.on_purpose += 1;
+                    (tally.notes).push(format!("{}: {}", sql.location, known.reason));
+                }
+                Some(dissent) => (tally.differences).push(describe(sql, &outcome.answer, dissent)),
+                None => (tally.differences).push(format!("{} no longer differs", sql.location)),
+            }
+        } else if let Some(dissent) = dissent {
             (tally.differences).push(describe(sql, &outcome.answer, dissent));
         } else if unstable.contains(&index) {
             tally.unstable += 1;

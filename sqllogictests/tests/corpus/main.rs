@@ -2,6 +2,7 @@
 //! an earlier release, so the oracle is DataFusion without the extension.
 
 mod compare;
+mod known;
 mod mask;
 mod run;
 mod scratch;

@@ -13,6 +13,8 @@ pub(crate) struct Tally {
     /// How many of the equal records scanned Parquet.
     pub(crate) scanned_parquet: usize,
     pub(crate) differences: Vec<String>,
+    /// Those that `known` lists.
+    pub(crate) on_purpose: usize,
     pub(crate) unstable: usize,
     pub(crate) lacking_data: usize,
     /// Records that fail alike with and without the extension, where the corpus expects rows.
@@ -35,6 +37,7 @@ impl Tally {
         self.equal += other.equal;
         self.scanned_parquet += other.scanned_parquet;
         self.differences.extend(other.differences);
+        self.on_purpose += other.on_purpose;
         self.unstable += other.unstable;
         self.lacking_data += other.lacking_data;
         self.failing_in_stock += other.failing_in_stock;
@@ -79,9 +82,10 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} equal, {} differ, {} skipped, {} unstable, {} scanned parquet",
+            "{} equal, {} differ, {} differ on purpose, {} skipped, {} unstable, {} scanned parquet",
             self.equal,
             self.differences.len(),
+            self.on_purpose,
             self.lacking_data + self.failing_in_stock,
             self.unstable,
             self.scanned_parquet
