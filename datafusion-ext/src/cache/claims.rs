@@ -12,25 +12,25 @@ use super::FileKey;
 use crate::store::Attention;
 
 #[derive(Debug, Default)]
-pub(super) struct Claims(Mutex<HashMap<Arc<FileKey>, RangeMap<u64, Request>>>);
+pub(super) struct InFlight(Mutex<HashMap<Arc<FileKey>, RangeMap<u64, SharedRequest>>>);
 
 /// Another reader's request.
 #[derive(Debug, Clone)]
-pub(super) struct Request {
+pub(super) struct SharedRequest {
     attention: Arc<Attention>,
     /// Closed when it is over, however it ends.
     end: watch::Receiver<()>,
 }
 
-impl PartialEq for Request {
+impl PartialEq for SharedRequest {
     fn eq(&self, other: &Self) -> bool {
         self.end.same_channel(&other.end)
     }
 }
 
-impl Eq for Request {}
+impl Eq for SharedRequest {}
 
-impl Request {
+impl SharedRequest {
     /// Waits until it is over, or seems to hang. It is hurried when the waiter is.
     pub(super) async fn wait(mut self, waiter: &Attention) {
         let pass_hurry_on = async {
@@ -48,14 +48,14 @@ impl Request {
 
 /// Ranges that one reader has undertaken to fetch.
 pub(super) struct Claim<'a> {
-    claims: &'a Claims,
+    claims: &'a InFlight,
     key: &'a Arc<FileKey>,
     pub(super) ranges: Vec<Range<u64>>,
     _end: watch::Sender<()>,
 }
 
-impl Claims {
-    /// Claims those of the `missing` ranges that nobody has. Returns the requests for the others.
+impl InFlight {
+    /// InFlight those of the `missing` ranges that nobody has. Returns the requests for the others.
     ///
     /// `missing` runs under the lock, or a request could end between the look at the cache and this.
     pub(super) fn claim<'a>(
@@ -63,10 +63,10 @@ impl Claims {
         key: &'a Arc<FileKey>,
         attention: &Arc<Attention>,
         missing: impl FnOnce() -> RangeSet<u64>,
-    ) -> (Claim<'a>, Vec<Request>) {
+    ) -> (Claim<'a>, Vec<SharedRequest>) {
         let (sender, end) = watch::channel(());
         let attention = Arc::clone(attention);
-        let (own, mut ranges, mut others) = (Request { attention, end }, vec![], vec![]);
+        let (own, mut ranges, mut others) = (SharedRequest { attention, end }, vec![], vec![]);
         let mut files = self.0.lock();
         for range in missing() {
             let claimed = files.entry(Arc::clone(key)).or_default();

@@ -151,25 +151,27 @@ impl CachedFile {
             for (range, bytes) in ranges.iter().zip(answer.data) {
                 gathered.add(range.start, bytes);
             }
-            for response in answer.responses {
+            for response in (answer.responses.into_iter()).filter(|_| self.cache.is_shared()) {
                 self.insert(response, Some(query));
             }
         };
-        let claims = &self.cache.bytes.claims;
-        let (claim, others) = claims.claim(&self.key, attention, || look_up(&mut gathered));
-        let own = async {
-            if !claim.ranges.is_empty() {
-                let answer = fetch(claim.ranges.clone()).await?;
-                keep(&mut gathered, &claim.ranges, answer);
-            }
-            drop(claim);
-            Ok(())
-        };
-        let others = async {
-            join_all(others.into_iter().map(|other| other.wait(attention))).await;
-            Ok::<_, E>(())
-        };
-        futures::try_join!(own, others)?;
+        if self.cache.is_shared() {
+            let claims = &self.cache.bytes.claims;
+            let (claim, others) = claims.claim(&self.key, attention, || look_up(&mut gathered));
+            let own = async {
+                if !claim.ranges.is_empty() {
+                    let answer = fetch(claim.ranges.clone()).await?;
+                    keep(&mut gathered, &claim.ranges, answer);
+                }
+                drop(claim);
+                Ok(())
+            };
+            let others = async {
+                join_all(others.into_iter().map(|other| other.wait(attention))).await;
+                Ok::<_, E>(())
+            };
+            futures::try_join!(own, others)?;
+        }
         // Another's request may have failed, or found no room. Nobody waits twice.
         let rest = Vec::from_iter(look_up(&mut gathered));
         if !rest.is_empty() {

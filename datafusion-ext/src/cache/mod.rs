@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use crate::memory::{Account, CacheAccount, Charge, Evict, Loan, Memory};
 use crate::store::{ObjectKey, Version};
-use claims::Claims;
+use claims::InFlight;
 pub(crate) use file::{CachedFile, Fetched};
 use index::Index;
 
@@ -27,7 +27,7 @@ struct FileKey(ObjectKey, Version, i64);
 #[derive(Debug)]
 pub(crate) struct ByteCache {
     index: Mutex<Index<Arc<FileKey>, Held>>,
-    claims: Claims,
+    claims: InFlight,
     automatic_size: OnceLock<u64>,
 }
 
@@ -43,7 +43,7 @@ impl Default for ByteCache {
     fn default() -> Self {
         Self {
             index: Mutex::new(Index::new(0)),
-            claims: Claims::default(),
+            claims: InFlight::default(),
             automatic_size: OnceLock::new(),
         }
     }
@@ -115,6 +115,11 @@ impl Cache {
         account.evict_with(Arc::downgrade(&bytes) as _);
         let funds = Funds::ReadAhead(account, max_memory);
         Self { bytes, funds }
+    }
+
+    /// Whether it takes what scans fetch. A statement's own would hold that for nobody.
+    fn is_shared(&self) -> bool {
+        matches!(self.funds, Funds::Spare(_))
     }
 
     /// The bytes that it could take now, and keep for a while.

@@ -101,17 +101,17 @@ impl Window {
         let risk = |time| self.risk(time, conditions);
         let (situation, grown) = (
             &conditions.situation,
-            self.consumed_at_stall.saturating_mul(TUNING.growth),
+            self.consumed_at_stall.saturating_mul(TUNING.window_growth),
         );
         let at_stake = risk(situation.latency.max(TUNING.link_time));
         let size = match self.confidence {
-            Confidence::Certain => (self.first() + grown).max(self.first() * TUNING.growth),
+            Confidence::Certain => (self.first() + grown).max(self.first() * TUNING.window_growth),
             Confidence::Doubtful if !is_current_group => {
                 return self.affordable(conditions).saturating_sub(self.abandoned);
             }
             // The link may idle until the scan is polled, and then be too slow for its decoder.
             Confidence::Expected => (2 * self.first() + self.arrived)
-                .min(self.first() * TUNING.growth)
+                .min(self.first() * TUNING.window_growth)
                 .min(2 * at_stake),
             _ => self.first().min(at_stake) + grown,
         };
@@ -139,7 +139,9 @@ impl Window {
     /// what the scan gives them will soon take it all.
     pub(super) fn evictable(&self, conditions: &Conditions) -> u64 {
         let grant = &conditions.grant;
-        match grant.is_pool_short() && grant.operators >= self.consumed / TUNING.growth {
+        match grant.is_pool_short()
+            && grant.operators >= self.consumed / TUNING.consumed_per_retained
+        {
             true => self.affordable(conditions).max(TUNING.small_request),
             false => u64::MAX,
         }

@@ -8,12 +8,16 @@ use datafusion::arrow::compute::{concat, interleave};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::arrow::error::Result;
 
+use crate::policy::TUNING;
+
 pub(super) struct Coalescer {
     batch_size: usize,
     schema: Option<SchemaRef>,
     /// The parts of each column, kept apart so that each is freed as soon as it is joined.
     columns: Vec<Vec<ArrayRef>>,
     rows: usize,
+    /// Less the pages that views point into.
+    bytes: usize,
 }
 
 impl Coalescer {
@@ -23,6 +27,7 @@ impl Coalescer {
             schema: None,
             columns: vec![],
             rows: 0,
+            bytes: 0,
         }
     }
 
@@ -42,11 +47,17 @@ impl Coalescer {
         Ok(full)
     }
 
+    /// Whether to return what waits, since holding it beside the next batch would cost much.
+    pub(super) fn is_heavy(&self) -> bool {
+        self.rows * 2 > self.batch_size && self.bytes >= TUNING.heavy_batch
+    }
+
     fn append(&mut self, batch: RecordBatch) {
         let (schema, arrays, rows) = batch.into_parts();
         if rows > 0 {
             self.columns.resize_with(arrays.len(), Vec::new);
             for (parts, array) in self.columns.iter_mut().zip(arrays) {
+                self.bytes += array.data_type().primitive_width().unwrap_or(16) * rows;
                 parts.push(array);
             }
             (self.schema, self.rows) = (Some(schema), self.rows + rows);
@@ -59,6 +70,7 @@ impl Coalescer {
             return Ok(None);
         };
         let rows = std::mem::take(&mut self.rows);
+        self.bytes = 0;
         let columns = self.columns.drain(..).map(join).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         RecordBatch::try_new_with_options(schema, columns, &options).map(Some)

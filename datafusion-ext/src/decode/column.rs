@@ -56,6 +56,8 @@ pub(super) struct Column {
     next_header: u64,
     /// The pages before this one have had their headers checked.
     checked: usize,
+    /// Whether a page has other rows than the index says.
+    pub(super) contradicts_index: bool,
     /// Bytes that the selection needs and that are not in the store yet.
     missing: RangeSet<u64>,
     /// Whether all of it is fetched at once, and kept.
@@ -88,6 +90,7 @@ impl Column {
             pages: vec![],
             next_header: chunk.start,
             checked: 0,
+            contradicts_index: false,
             missing: ranges.into_iter().collect(),
             is_whole: false,
             whole_because: None,
@@ -251,7 +254,7 @@ impl Column {
                     break;
                 }
                 PageKind::Dictionary { .. } => None,
-                PageKind::DataV1 { values: rows } | PageKind::DataV2 { rows } => {
+                PageKind::DataV1 { values: rows } | PageKind::DataV2 { rows, .. } => {
                     Some(rows as usize)
                 }
             };
@@ -314,18 +317,23 @@ impl Column {
         } else {
             self.page_of(end_row - 1) + self.slack() + 1
         };
-        let dictionary = (self.checked == 0).then_some(&self.chunk);
-        let pages = self
-            .pages
-            .iter()
-            .take(end)
-            .skip(self.checked)
-            .map(|page| &page.bytes);
-        for bytes in dictionary.into_iter().chain(pages) {
-            // The decoder reports what can't be read.
-            if let Ok(header) = self.read_header(bytes.clone(), store) {
-                self.check(&header)?;
-            }
+        // The decoder reports what can't be read.
+        if self.checked == 0
+            && let Ok(dictionary) = self.read_header(self.chunk.clone(), store)
+        {
+            self.check(&dictionary)?;
+        }
+        for number in self.checked..end.min(self.pages.len()) {
+            let page = &self.pages[number];
+            let Ok(header) = self.read_header(page.bytes.clone(), store) else {
+                continue;
+            };
+            self.check(&header)?;
+            let first_row = number.checked_sub(1).map_or(0, |n| self.pages[n].end_row);
+            let indexed_rows = page.end_row.min(self.rows) - first_row;
+            self.contradicts_index |= !self.is_repeated
+                && matches!(header.kind, PageKind::DataV1 { values } | PageKind::DataV2 { values, .. }
+                    if values as usize != indexed_rows);
         }
         self.checked = self.checked.max(end);
         Ok(())

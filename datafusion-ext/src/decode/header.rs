@@ -35,6 +35,7 @@ pub(super) enum PageKind {
     },
     DataV2 {
         rows: u64,
+        values: u64,
     },
 }
 
@@ -59,7 +60,8 @@ impl Header {
         let kind = match page_type {
             Some(0) => nested[5][1].map(|values| PageKind::DataV1 { values }),
             Some(2) => nested[7][1].map(|values| PageKind::Dictionary { values }),
-            Some(3) => nested[8][3].map(|rows| PageKind::DataV2 { rows }),
+            Some(3) => (nested[8][3].zip(nested[8][1]))
+                .map(|(rows, values)| PageKind::DataV2 { rows, values }),
             _ => None,
         };
         Ok(Self {

@@ -130,7 +130,10 @@ impl Pipeline {
             return Ok(Some(batch));
         }
         self.resume_at = None;
-        let full = self.coalescer.push(batch)?;
+        let mut full = self.coalescer.push(batch)?;
+        if full.is_none() && self.coalescer.is_heavy() {
+            full = self.coalescer.finish()?;
+        }
         self.resume_at = Some(candidate.batch + 1);
         Ok(full)
     }

@@ -22,7 +22,7 @@ pub(super) struct RowGroup {
     pub(super) batches: Batches,
     pub(super) group: Group,
     pub(super) store: PageStore,
-    /// Whether a page header has asked for more memory than its file can hold.
+    /// Whether a page header has asked for more memory than its file can hold, or miscounts its rows.
     pub(super) has_bad_header: bool,
     /// Each with the row that each of its readers has reached.
     columns: Vec<(Column, Vec<usize>)>,
@@ -211,7 +211,13 @@ impl RowGroup {
         self.load(reader, std::slice::from_ref(rows)).await?;
         for (position, _) in &reader.columns {
             let column = &mut self.columns[*position].0;
-            let (leaf, result) = (column.leaf, column.check_headers(rows.end, &self.store));
+            let (leaf, mut result) = (column.leaf, column.check_headers(rows.end, &self.store));
+            // Rows are skipped by the index, so the columns would no longer line up.
+            let skips_rows =
+                || self.group.selection.is_some() || self.file.plan.row_filter().is_some();
+            if std::mem::take(&mut column.contradicts_index) && skips_rows() {
+                result = Err("a page has another number of rows than its offset index says".into());
+            }
             self.has_bad_header |= result.is_err();
             result.map_err(|cause| self.corrupt(&[leaf], cause))?;
         }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::request::{Part, Piece, Unsent};
+use super::request::{Part, PieceBytes, Unsent};
 use super::source::Source;
 use super::{Scan, ScanState};
 use crate::core::{Action, Conditions, Event, FileId};
@@ -13,8 +13,8 @@ use crate::memory::Charge;
 use crate::metrics::Metrics;
 
 /// A piece that the scheduler holds, with its memory if it was read ahead.
-pub(super) struct Staged {
-    pub(super) piece: Piece,
+pub(super) struct Buffered {
+    pub(super) piece: PieceBytes,
     pub(super) charge: Arc<OnceLock<Charge>>,
 }
 
@@ -32,7 +32,7 @@ pub(super) struct Effects {
     pub(super) conditions: Conditions,
     reply: Reply,
     unsent: Vec<(FileId, Unsent)>,
-    cancelled: Vec<Staged>,
+    cancelled: Vec<Buffered>,
 }
 
 impl Effects {
@@ -115,16 +115,16 @@ pub(super) fn cancel(
     state: &mut ScanState,
     actions: impl IntoIterator<Item = Action>,
     metrics: &Metrics,
-) -> Vec<Staged> {
+) -> Vec<Buffered> {
     let cancelled = actions.into_iter().filter_map(|action| {
         let Action::Cancel(id, unused) = action else {
             return None;
         };
-        let staged = state.pieces.remove(&id)?;
-        if staged.charge.get().is_some() {
+        let buffered = state.pieces.remove(&id)?;
+        if buffered.charge.get().is_some() {
             metrics.bytes_wasted.add(unused as usize);
         }
-        Some(staged)
+        Some(buffered)
     });
     cancelled.collect()
 }

@@ -44,7 +44,7 @@ impl Scan {
             let opened = Event::Opened(source.size());
             state.scheduler.handle(id, opened, conditions)
         });
-        source.turn.hurry(1);
+        source.urgency.hurry(1);
         let (scan, served) = (Arc::clone(self), Mutex::default());
         OpenFile {
             scan,

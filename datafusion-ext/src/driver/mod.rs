@@ -27,7 +27,7 @@ use crate::core::{Action, Conditions, Event, FileId, PieceId, Scheduler};
 use crate::memory::{Account, Active, Evict, automatic_limit};
 use crate::policy::{Situation, Strategy};
 use crate::settings::Settings;
-use effects::{Effects, Reply, Staged};
+use effects::{Buffered, Effects, Reply};
 use preview::Resumable;
 use source::{Io, Source};
 
@@ -51,7 +51,7 @@ struct ScanState {
     /// The files whose turn has not come, in order.
     claimed: VecDeque<FileId>,
     files_seen: usize,
-    pieces: HashMap<PieceId, Staged>,
+    pieces: HashMap<PieceId, Buffered>,
     /// Set once the scan has been polled as far as its first plan.
     active: Option<Active>,
 }

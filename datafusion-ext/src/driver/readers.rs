@@ -11,7 +11,7 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::store::{Progress, Segment, Tap, VersionCheck, Watch};
+use crate::store::{Segment, Tap, Transfer, VersionCheck, Watch};
 
 pub(super) struct Readers {
     files: Arc<ScanFiles>,
@@ -96,7 +96,7 @@ impl Readers {
     }
 
     /// A reader whose responses are reported to `progress`.
-    pub(super) async fn lease(&self, progress: Option<&Progress>) -> Result<Lease<'_>> {
+    pub(super) async fn lease(&self, progress: Option<&Transfer>) -> Result<Lease<'_>> {
         loop {
             match self.try_lease() {
                 Ok(mut lease) => {

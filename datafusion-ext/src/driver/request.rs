@@ -10,7 +10,7 @@ use datafusion::parquet::errors::ParquetError;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::effects::Staged;
+use super::effects::Buffered;
 use super::error::FetchError;
 use super::source::{Source, needed};
 use crate::core::{self, Call, PieceId};
@@ -22,11 +22,11 @@ type Outcome = Result<Bytes, FetchError>;
 type Sender = watch::Sender<Option<Outcome>>;
 
 /// A piece, and the part of it that is wanted.
-pub(super) type Part = (Piece, Range<u64>);
+pub(super) type Part = (PieceBytes, Range<u64>);
 
 /// One range of a request, which is aborted when its last piece is dropped.
 #[derive(Clone)]
-pub(super) struct Piece {
+pub(super) struct PieceBytes {
     range: Range<u64>,
     /// Whether stock DataFusion would not have sent its request, or not yet.
     pub(super) is_speculative: bool,
@@ -37,7 +37,7 @@ pub(super) struct Piece {
     outcome: watch::Receiver<Option<Outcome>>,
 }
 
-impl Piece {
+impl PieceBytes {
     /// The bytes of `range`, which lies within the piece.
     pub(super) async fn read(&self, range: &Range<u64>, source: &Source) -> Outcome {
         let mut outcome = self.outcome.clone();
@@ -76,11 +76,11 @@ struct Request {
 }
 
 impl Unsent {
-    /// Adds its pieces to `staged`.
+    /// Adds its pieces to `buffered`.
     pub(super) fn new(
         source: &Arc<Source>,
         call: Call,
-        staged: &mut HashMap<PieceId, Staged>,
+        buffered: &mut HashMap<PieceId, Buffered>,
     ) -> Self {
         let request = Request {
             source: Arc::clone(source),
@@ -92,7 +92,7 @@ impl Unsent {
         let task = Arc::default();
         let pieces = call.pieces.into_iter().map(|planned| {
             let ((sender, outcome), charge) = (watch::channel(None), Arc::<OnceLock<_>>::default());
-            let piece = Piece {
+            let piece = PieceBytes {
                 range: planned.range.clone(),
                 is_speculative: request.is_speculative,
                 attention: Arc::clone(&request.attention),
@@ -100,7 +100,7 @@ impl Unsent {
                 outcome,
             };
             let slot = Arc::clone(&charge);
-            staged.insert(planned.id, Staged { piece, charge });
+            buffered.insert(planned.id, Buffered { piece, charge });
             (planned, slot, sender)
         });
         let pieces = pieces.collect();

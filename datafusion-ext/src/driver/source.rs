@@ -25,7 +25,7 @@ use crate::footers::{FooterSlot, Requester};
 use crate::layout::{gets_at_once, gets_of, length_of};
 use crate::metrics::Metrics;
 use crate::store::{
-    Ask, Attention, Class, Client, Identities, ObjectKey, Progress, Query, Segment, Store, is_stale,
+    Ask, Attention, Class, Client, Identities, ObjectKey, Query, Segment, Store, Transfer, is_stale,
 };
 
 /// What the requests of a scan need. It holds no task and no reservation.
@@ -66,8 +66,8 @@ pub(super) struct Source {
     pub(super) file: PartitionedFile,
     pub(super) readers: Readers,
     pub(super) slot: Arc<FooterSlot>,
-    /// Hurried when the file's turn comes.
-    pub(super) turn: Arc<Attention>,
+    /// Hurried when the scan reaches the file.
+    pub(super) urgency: Arc<Attention>,
     /// Shared by the file's preview and its opening.
     metadata: OnceCell<Arc<ParquetMetaData>>,
     /// Known once there is a reader.
@@ -94,12 +94,12 @@ fn is_slice_of(response: &Segment, range: &Range<u64>, bytes: &Bytes) -> bool {
 
 impl Source {
     pub(super) fn new(io: &Arc<Io>, file: PartitionedFile) -> Arc<Self> {
-        let turn = Arc::<Attention>::default();
+        let urgency = Arc::<Attention>::default();
         let requester = Requester {
             client: io.client,
             class: Class::Ahead,
             floor: 1,
-            attention: Arc::clone(&turn),
+            attention: Arc::clone(&urgency),
         };
         let check = (!io.store.is_local).then(|| io.query.check(&io.url, &file.object_meta));
         let slot = FooterSlot::new(
@@ -115,7 +115,7 @@ impl Source {
             cached: OnceLock::new(),
             file,
             slot,
-            turn,
+            urgency,
         })
     }
 
@@ -192,7 +192,7 @@ impl Source {
         result
     }
 
-    async fn attempt(&self, ranges: &[Range<u64>], progress: Progress) -> Result<Fetched> {
+    async fn attempt(&self, ranges: &[Range<u64>], progress: Transfer) -> Result<Fetched> {
         let (gets, bytes, sent) = (gets_of(ranges).count(), length_of(ranges), Instant::now());
         let mut lease = self.readers.lease(Some(&progress)).await?;
         self.io.metrics.requests.add(gets);
@@ -282,7 +282,7 @@ impl Source {
             };
             let metadata = io
                 .store
-                .send(&io.client, ask, &source.turn, attempt)
+                .send(&io.client, ask, &source.urgency, attempt)
                 .await?;
             let check = &source.slot.check;
             check.settle(|range| source.read_again(range)).await?;

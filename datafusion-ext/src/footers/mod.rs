@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, exec_err};
 use datafusion::execution::cache::Cache as _;
 use datafusion::execution::cache::cache_manager::{CachedFileMetadataEntry, FileMetadata};
 use datafusion::parquet::errors::ParquetError;
@@ -34,7 +34,7 @@ use crate::store::{
 pub(crate) use cache::FooterCache;
 use guess::{Guess, is_index_small};
 pub(crate) use reader::FooterSlot;
-pub(crate) use reader::Readers;
+pub(crate) use reader::TableReaders;
 use room::Room;
 pub(crate) use schema::SchemaOptions;
 pub(crate) use summary::{Summaries, Summary};
@@ -91,7 +91,7 @@ pub(crate) struct Footers {
     reads: Mutex<Reads>,
     guess: Mutex<Guess>,
     /// The reads that may go out before a footer's size is known. Closed from then on.
-    scouts: Semaphore,
+    probes: Semaphore,
     room: Room,
     shared_cache: Option<Cache>,
     /// For the files that the engine's cache doesn't take.
@@ -125,7 +125,7 @@ impl Footers {
             hint: hint.unwrap_or(0).max(FOOTER_SIZE) as u64,
             reads: Mutex::default(),
             guess: Mutex::default(),
-            scouts: Semaphore::new(TUNING.stock_footers),
+            probes: Semaphore::new(TUNING.first_probes),
             room: Room::new(&engine.memory, pool, max_memory, floor),
             shared_cache: Cache::shared(&engine.cache, settings.cache, pool)
                 .filter(|_| is_remote && settings.policy != Policy::Off),
@@ -145,10 +145,10 @@ impl Footers {
 
     /// One more file is about to be read. Few enough go first that their wrong guesses cost little.
     pub(crate) fn expect_file(&self, number: usize) {
-        if number.is_multiple_of(TUNING.files_per_scout)
-            && number > TUNING.stock_footers * TUNING.files_per_scout
+        if number.is_multiple_of(TUNING.files_per_probe)
+            && number > TUNING.first_probes * TUNING.files_per_probe
         {
-            self.scouts.add_permits(1);
+            self.probes.add_permits(1);
         }
     }
 
@@ -259,8 +259,8 @@ impl Footers {
             return self.complete(file, end, requester).await;
         }
         let (hint, is_planning) = (self.hint, requester.class == Class::Opening);
-        let _scout = match is_planning && file.size > TUNING.smallest_footer_read {
-            true => self.scouts.acquire().await.ok(),
+        let _probe = match is_planning && file.size > TUNING.smallest_footer_read {
+            true => self.probes.acquire().await.ok(),
             false => None,
         };
         let is_whole = cached.is_some_and(|cached| self.reads_whole(file, &cached, is_planning));
@@ -274,7 +274,7 @@ impl Footers {
         let tail = self.complete(file, end.await?, requester).await?;
         (self.access.store.totals.files_opened).fetch_add(1, Relaxed);
         (self.guess.lock()).learn(file.size - tail.footer_start, file.size);
-        self.scouts.close();
+        self.probes.close();
         Ok(tail)
     }
 
@@ -289,8 +289,13 @@ impl Footers {
             return Ok(footer);
         }
         let read = || async {
-            let tail = self.tail(file, requester).await?;
-            self.parse(file, tail, requester).await
+            match self.tail(file, requester).await {
+                Ok(tail) => self.parse(file, tail, requester).await,
+                Err(error) if self.purpose == Use::ScanImmutable => {
+                    Box::pin(self.footer_by_real_size(file, requester, error)).await
+                }
+                Err(error) => Err(error),
+            }
         };
         let cell = Arc::clone(self.reads.lock().entry(key.clone()).or_default());
         let result = cell.get_or_try_init(read).await.cloned();
@@ -299,6 +304,32 @@ impl Footers {
             self.forget(file);
             error.context(format!("Cannot read {} as Parquet", file.location))
         })
+    }
+
+    /// Some tools leave a wrong size in a table's log. `error` is what reading by it gave.
+    async fn footer_by_real_size(
+        &self,
+        logged: &ObjectMeta,
+        requester: &Requester,
+        error: DataFusionError,
+    ) -> Result<Arc<Footer>> {
+        let file = match self.access.get(requester, &logged.location, None).await {
+            Ok((file, _)) if file.size != logged.size => file,
+            _ => return Err(error),
+        };
+        let tail = self.tail(&file, requester).await?;
+        let footer = self.parse(&file, tail, requester).await?;
+        // A scan splits a file by its size, and no part would have such a row group.
+        let mut first_chunks =
+            (footer.metadata.row_groups().iter()).flat_map(|g| g.columns().first());
+        match first_chunks.any(|chunk| chunk.data_page_offset() as u64 >= logged.size) {
+            true => exec_err!(
+                "It has {} bytes, but the table's log says {}",
+                file.size,
+                logged.size
+            ),
+            false => Ok(footer),
+        }
     }
 
     /// Parses and caches the footer, with its page index if that is small.

@@ -45,7 +45,7 @@ impl FileMetadata for Indexed {
 }
 
 /// One column chunk's column index or offset index.
-struct Part {
+struct IndexPart {
     range: Range<u64>,
     group: usize,
     leaf: usize,
@@ -110,7 +110,7 @@ impl FooterSlot {
     }
 }
 
-fn parts(metadata: &ParquetMetaData, filtered: &[usize], used: &[usize]) -> Vec<Part> {
+fn parts(metadata: &ParquetMetaData, filtered: &[usize], used: &[usize]) -> Vec<IndexPart> {
     let mut parts = vec![];
     for (group, row_group) in metadata.row_groups().iter().enumerate() {
         let leaves = filtered.iter().map(|leaf| (*leaf, true));
@@ -121,12 +121,16 @@ fn parts(metadata: &ParquetMetaData, filtered: &[usize], used: &[usize]) -> Vec<
                 true => row_group.column(leaf).column_index_range(),
                 false => row_group.column(leaf).offset_index_range(),
             };
-            parts.extend(range.filter(|range| !range.is_empty()).map(|range| Part {
-                range,
-                group,
-                leaf,
-                is_column_index,
-            }));
+            parts.extend(
+                range
+                    .filter(|range| !range.is_empty())
+                    .map(|range| IndexPart {
+                        range,
+                        group,
+                        leaf,
+                        is_column_index,
+                    }),
+            );
         }
     }
     parts.sort_by_key(|part| part.range.start);
@@ -136,7 +140,7 @@ fn parts(metadata: &ParquetMetaData, filtered: &[usize], used: &[usize]) -> Vec<
 
 fn with_index(
     metadata: &ParquetMetaData,
-    parts: &[Part],
+    parts: &[IndexPart],
     bytes: &[Bytes],
 ) -> Result<ParquetMetaData> {
     let schema = metadata.file_metadata().schema_descr();

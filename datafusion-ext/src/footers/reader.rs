@@ -71,9 +71,9 @@ impl Drop for FooterSlot {
 }
 
 #[derive(Debug)]
-pub(crate) struct Readers(pub(crate) Arc<Footers>);
+pub(crate) struct TableReaders(pub(crate) Arc<Footers>);
 
-impl ParquetFileReaderFactory for Readers {
+impl ParquetFileReaderFactory for TableReaders {
     fn create_reader(
         &self,
         partition: usize,
@@ -93,7 +93,7 @@ impl ParquetFileReaderFactory for Readers {
             file = file.with_extension(Tap::layer(Arc::clone(&slot.check), Arc::default()));
         }
         let stock = DefaultParquetFileReaderFactory::new(Arc::clone(&access.objects));
-        Ok(Box::new(Reader {
+        Ok(Box::new(TableReader {
             stock: stock.create_reader(partition, file, hint, metrics)?,
             footers: Arc::clone(footers),
             slot,
@@ -102,7 +102,7 @@ impl ParquetFileReaderFactory for Readers {
     }
 }
 
-struct Reader {
+struct TableReader {
     stock: Box<dyn AsyncFileReader + Send>,
     footers: Arc<Footers>,
     slot: Arc<FooterSlot>,
@@ -110,7 +110,7 @@ struct Reader {
     checks_versions: bool,
 }
 
-impl Reader {
+impl TableReader {
     async fn get_checked(&mut self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         let (objects, slot) = (&self.footers.access.objects, &self.slot);
         let (path, check) = (&slot.file.location, &slot.check);
@@ -134,7 +134,7 @@ impl Reader {
     }
 }
 
-impl AsyncFileReader for Reader {
+impl AsyncFileReader for TableReader {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
         let bytes = self.get_byte_ranges(vec![range]);
         bytes.map(|bytes| Ok(bytes?.swap_remove(0))).boxed()

@@ -36,7 +36,7 @@ impl Evict for Charges {
 
 /// The right to read, until it is dropped.
 #[derive(Debug)]
-pub(super) struct Place<'a> {
+pub(super) struct Permit<'a> {
     room: &'a Room,
     read: u64,
     _permit: Option<SemaphorePermit<'a>>,
@@ -63,7 +63,7 @@ impl Room {
     }
 
     /// Waits until `bytes` fit, or until stock would read them too.
-    pub(super) async fn enter(&self, bytes: u64, requester: &Requester) -> Place<'_> {
+    pub(super) async fn enter(&self, bytes: u64, requester: &Requester) -> Permit<'_> {
         let read = self.reads.fetch_add(1, Relaxed);
         let charged = async {
             loop {
@@ -85,7 +85,7 @@ impl Room {
             permit = self.uncharged.acquire(), if requester.class == Class::Opening => permit.ok(),
             _ = requester.attention.hurried() => None,
         };
-        Place {
+        Permit {
             room: self,
             read,
             _permit: permit,
@@ -93,7 +93,7 @@ impl Room {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         let charge = self.room.charges.0.lock().remove(&self.read);
         drop(charge);

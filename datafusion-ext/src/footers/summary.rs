@@ -22,7 +22,7 @@ use super::{Footers, SchemaOptions};
 use crate::store::ObjectKey;
 
 pub(crate) struct Summaries {
-    files: DefaultCache<ObjectKey, Entry>,
+    files: DefaultCache<ObjectKey, CachedSummary>,
     /// Most files of a table have one schema, and share it.
     schemas: Mutex<HashSet<SchemaRef>>,
     converters: Mutex<HashMap<Vec<DataType>, Weak<RowConverter>>>,
@@ -45,7 +45,7 @@ impl fmt::Debug for Summaries {
 }
 
 #[derive(Clone)]
-struct Entry(Arc<Summary>);
+struct CachedSummary(Arc<Summary>);
 
 /// What planning needs of a footer.
 #[derive(Debug)]
@@ -83,7 +83,7 @@ impl Summary {
     }
 }
 
-impl CacheValue for Entry {
+impl CacheValue for CachedSummary {
     fn size(&self) -> usize {
         let statistics = match &self.0.statistics {
             Stored::Packed(counts, values) => {
@@ -234,7 +234,7 @@ impl Footers {
 
     fn known_summary(&self, file: &ObjectMeta) -> Option<Arc<Summary>> {
         let key = self.access.key(&file.location);
-        let Entry(summary) = self.summaries().files.get(&key)?;
+        let CachedSummary(summary) = self.summaries().files.get(&key)?;
         self.is_same(&summary.file, file).then_some(summary)
     }
 
@@ -292,7 +292,9 @@ impl Footers {
             schema_bytes,
         });
         let key = self.access.key(&file.location);
-        summaries.files.put(&key, Entry(Arc::clone(&summary)));
+        summaries
+            .files
+            .put(&key, CachedSummary(Arc::clone(&summary)));
         Ok(summary)
     }
 }

@@ -15,7 +15,8 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta};
 
 use super::Footers;
-use super::room::Place;
+use super::room::Permit;
+use crate::policy::TUNING;
 use crate::store::{
     Access, Ask, Attention, Class, Client, Replaced, Segment, Version, checked_get,
 };
@@ -77,11 +78,11 @@ pub(super) struct Tail<'a> {
     version: Version,
     pub(super) footer_start: u64,
     /// `None` if it came from a cache.
-    pub(super) place: Option<Place<'a>>,
+    pub(super) place: Option<Permit<'a>>,
 }
 
 /// The same, before it is known how long the footer is.
-pub(super) type End<'a> = (Bytes, Version, Option<Place<'a>>);
+pub(super) type End<'a> = (Bytes, Version, Option<Permit<'a>>);
 
 impl Footers {
     /// Reads `file` from `start` on, once there is memory for that.
@@ -91,7 +92,10 @@ impl Footers {
         start: u64,
         requester: &Requester,
     ) -> Result<End<'_>> {
-        let place = self.room.enter(file.size - start, requester).await;
+        let length = file.size - start;
+        // Its connection keeps a buffer of its size, and it is parsed into a third copy.
+        let copies = if length > TUNING.small_file { 3 } else { 1 };
+        let place = self.room.enter(copies * length, requester).await;
         let range = Some((start..file.size).into());
         let (meta, bytes) = self.access.get(requester, &file.location, range).await?;
         Ok((bytes, Version::of(&meta), Some(place)))

@@ -7,7 +7,7 @@ use crate::policy::TUNING;
 /// `max_memory = auto`: a few times what the link carries in a round trip, as far as the
 /// partitions can decode it. A link with room then delivers more, which raises this.
 pub(crate) fn automatic_limit(link: f64, latency: Duration, partitions: usize) -> u64 {
-    let time = (latency * TUNING.growth as u32).min(TUNING.link_time);
+    let time = (latency * TUNING.round_trips_to_fill).min(TUNING.link_time);
     let useful =
         ((link * time.as_secs_f64()) as u64).min(TUNING.memory_per_partition * partitions as u64);
     useful.max(TUNING.least_memory)

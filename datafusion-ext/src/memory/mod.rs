@@ -28,10 +28,10 @@ pub(crate) trait Evict: Send + Sync {
 /// The read-ahead of all scans together.
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
-    staged: AtomicU64,
+    buffered: AtomicU64,
     /// Scans that have begun to decode.
     active_scans: AtomicUsize,
-    /// Operators that are waiting for bytes to come back. Nothing is staged meanwhile.
+    /// Operators that are waiting for bytes to come back. Nothing is buffered meanwhile.
     reclaimers: AtomicUsize,
     scans: Mutex<Vec<Weak<dyn Evict>>>,
     /// What `caches` have reserved. It gives way to scans and operators, and `max_memory` leaves it out.
@@ -61,7 +61,7 @@ impl Memory {
 
     /// What operators hold of `pool`.
     fn operators(&self, pool: &Arc<dyn MemoryPool>) -> u64 {
-        let ours = self.staged.load(SeqCst) + self.cached.load(SeqCst);
+        let ours = self.buffered.load(SeqCst) + self.cached.load(SeqCst);
         (pool.reserved() as u64).saturating_sub(ours)
     }
 
@@ -163,7 +163,7 @@ impl Account {
     }
 
     pub(crate) fn grant(&self, max_memory: u64) -> Grant {
-        let staged = self.memory.staged.load(SeqCst);
+        let buffered = self.memory.buffered.load(SeqCst);
         let (ceiling, operators) = match self.pool.memory_limit() {
             MemoryLimit::Finite(limit) => {
                 let operators = self.memory.operators(&self.pool);
@@ -179,7 +179,7 @@ impl Account {
         Grant {
             ceiling,
             max_memory,
-            others: staged.saturating_sub(self.held()),
+            others: buffered.saturating_sub(self.held()),
             operators,
             active_scans: self.memory.active_scans(),
         }
@@ -187,15 +187,15 @@ impl Account {
 
     /// Reserves `bytes`, unless another scan or an operator has taken them since the `grant`.
     pub(crate) fn charge(self: &Arc<Self>, bytes: u64, grant: &Grant) -> Result<Charge, Refusal> {
-        let fits = |staged: u64| Some(staged + bytes).filter(|total| *total <= grant.ceiling);
-        let staged = self.memory.staged.fetch_update(SeqCst, SeqCst, fits);
-        staged.map_err(|_| Refusal::Scans)?;
+        let fits = |buffered: u64| Some(buffered + bytes).filter(|total| *total <= grant.ceiling);
+        let buffered = self.memory.buffered.fetch_update(SeqCst, SeqCst, fits);
+        buffered.map_err(|_| Refusal::Scans)?;
         let grow = || self.reservation.try_grow(bytes as usize).is_ok();
         let metrics = self.metrics.as_ref();
         if self.memory.reclaimers.load(SeqCst) > 0
             || !(grow() || evict_until(&self.memory.caches, grow))
         {
-            self.memory.staged.fetch_sub(bytes, SeqCst);
+            self.memory.buffered.fetch_sub(bytes, SeqCst);
             metrics.inspect(|metrics| metrics.pool_refusals.add(1));
             return Err(Refusal::Pool);
         }
@@ -223,6 +223,6 @@ pub(crate) struct Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.account.reservation.shrink(self.bytes as usize);
-        self.account.memory.staged.fetch_sub(self.bytes, SeqCst);
+        self.account.memory.buffered.fetch_sub(self.bytes, SeqCst);
     }
 }

@@ -11,7 +11,7 @@ pub(crate) struct Tuning {
     pub(crate) first_window: u64,
     /// Bytes of window for each that a waiting decoder has consumed. A scan that is
     /// sure to read everything starts as if it had consumed a first window.
-    pub(crate) growth: u64,
+    pub(crate) window_growth: u64,
     /// A scan that may stop early wastes at most one byte for this many that it uses.
     pub(crate) used_per_wasted: u64,
     /// A window holds at least this many requests or row groups, so that some are
@@ -42,6 +42,8 @@ pub(crate) struct Tuning {
     pub(crate) first_burst: u64,
     /// A later filter's columns are fetched early while this share of them gets used.
     pub(crate) dense: f64,
+    /// Filtered rows of this many bytes are returned before they fill a batch, or two would be held.
+    pub(crate) heavy_batch: usize,
     /// What a file that is opened early counts against the window at least, for its readers.
     pub(crate) smallest_file: u64,
     /// A scan that may stop early opens this many files ahead for each that it finishes.
@@ -49,6 +51,8 @@ pub(crate) struct Tuning {
     /// Read-ahead takes one part in this many of a pool's free memory. Even bytes that
     /// can be reclaimed leave headroom, or each growing operator would evict them.
     pub(crate) pool_parts: u64,
+    /// An operator that holds one byte for this many that it has consumed is taken to keep growing.
+    pub(crate) consumed_per_retained: u64,
     /// The same in a pool that cannot reclaim them.
     pub(crate) unguarded_pool_parts: u64,
     /// `max_memory = auto` starts here, which fills 8 Gbit/s at 50 ms.
@@ -71,14 +75,26 @@ pub(crate) struct Tuning {
     pub(crate) samples: usize,
     /// How long a peak rate counts. A link that we fill ourselves slows each connection for less.
     pub(crate) rate_memory: Duration,
+    /// A rate is measured over at least this long, or a burst would pass for the link.
+    pub(crate) rate_span: Duration,
     /// The bytes in flight must drain in this time, far within `object_store`'s 30 s timeout.
     pub(crate) drain_time: Duration,
+    /// This many round trips of bytes in flight keep a link full, although they come in bursts.
+    pub(crate) round_trips_to_fill: u32,
     /// The requests that a store gets at once before it has shown that it serves more.
     pub(crate) first_requests: usize,
+    /// Their number grows by this factor in a round trip, until the store first pushes back.
+    pub(crate) request_growth: usize,
     /// Their number grows to no more than this, unless stock would send more.
     pub(crate) most_requests: usize,
-    /// `object_store`'s first wait after a 503. Shorter times are reckoned as parts of it.
+    /// How long a count of the free file descriptors is used, since counting them is slow.
+    pub(crate) descriptors_age: Duration,
+    /// `object_store`'s first wait after a 503.
     pub(crate) back_off: Duration,
+    /// A timer may be this late on an idle machine, so a shorter delay or silence means nothing.
+    pub(crate) timer_slack: Duration,
+    /// The least and the most time between two looks at the requests in flight.
+    pub(crate) review_interval: [Duration; 2],
     /// With fewer timely answers than this for each late one, the store throttles.
     /// S3's own scatter makes about one in fifty late.
     pub(crate) timely_per_late: usize,
@@ -104,15 +120,19 @@ pub(crate) struct Tuning {
     pub(crate) misses_per_mirror: usize,
     /// A file whose version changes more often than this in one query has none worth pinning.
     pub(crate) pin_moves: usize,
-    /// The footers that stock reads at once, by default.
-    pub(crate) stock_footers: usize,
+    /// The ranges of a file that are compared with its new version at once.
+    pub(crate) rereads_at_once: usize,
+    /// The footers that are read at once for a query that may need only a few. So does stock.
+    pub(crate) footers_under_limit: usize,
     /// Covers the footer of a few dozen column chunks.
     pub(crate) smallest_footer_read: u64,
     /// A file up to this size is read whole with its footer, if a scan follows: that takes
     /// a twentieth of a round trip more, and saves one.
     pub(crate) small_file: u64,
-    /// One file in this many is asked for its footer before the footers' size is known.
-    pub(crate) files_per_scout: usize,
+    /// The footers that are asked for before their size is known: as many as stock reads at once.
+    pub(crate) first_probes: usize,
+    /// In a large table, so is one file's in this many.
+    pub(crate) files_per_probe: usize,
     /// The most listings of one table at once. Each costs as much as 12.5 GETs.
     pub(crate) parallel_listings: usize,
     /// A store that starts a listing at an offset answers within this many times a first page's wait.
@@ -129,7 +149,7 @@ pub(crate) struct Tuning {
 
 pub(crate) const TUNING: Tuning = Tuning {
     first_window: 12 * MIB,
-    growth: 4,
+    window_growth: 4,
     used_per_wasted: 20,
     window_parts: 4,
     requests_per_window: 16,
@@ -143,9 +163,11 @@ pub(crate) const TUNING: Tuning = Tuning {
     max_pieces: 1024,
     first_burst: 3 * (MIB + MIB / 4),
     dense: 0.85,
+    heavy_batch: 4 << 20,
     smallest_file: 64 * KIB,
     files_ahead_per_file: 8,
     pool_parts: 2,
+    consumed_per_retained: 4,
     unguarded_pool_parts: 8,
     least_memory: 128 * MIB,
     memory_per_partition: 16 * MIB,
@@ -157,10 +179,16 @@ pub(crate) const TUNING: Tuning = Tuning {
     assumed_bandwidth: 100e6,
     samples: 64,
     rate_memory: Duration::from_secs(5),
+    rate_span: Duration::from_millis(100),
     drain_time: Duration::from_secs(2),
+    round_trips_to_fill: 4,
     first_requests: 128,
+    request_growth: 4,
     most_requests: 1024,
+    descriptors_age: Duration::from_millis(100),
     back_off: Duration::from_millis(100),
+    timer_slack: Duration::from_millis(10),
+    review_interval: [Duration::from_millis(5), Duration::from_millis(25)],
     timely_per_late: 7,
     waits_remembered: 3,
     first_probe_parts: 8,
@@ -173,10 +201,12 @@ pub(crate) const TUNING: Tuning = Tuning {
     first_misses: 4,
     misses_per_mirror: 16,
     pin_moves: 8,
-    stock_footers: 32,
+    rereads_at_once: 32,
+    footers_under_limit: 32,
     smallest_footer_read: 16 * KIB,
     small_file: 128 * KIB,
-    files_per_scout: 6,
+    first_probes: 32,
+    files_per_probe: 6,
     parallel_listings: 64,
     offset_patience: 4,
     recent_listings: 48 << 20,

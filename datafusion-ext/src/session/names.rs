@@ -100,7 +100,7 @@ impl<'a> Names<'a> {
                 Ok(Found::Opened(Opened::Table(table))) => {
                     tables.push((name, Arc::new(table) as _))
                 }
-                Ok(Found::Opened(Opened::Folder(folder))) => folders.push((name, folder)),
+                Ok(Found::Opened(Opened::Folder(folder))) => folders.push((name, *folder)),
                 Ok(Found::Opened(Opened::Nothing(error))) | Err(error) => {
                     failures.push((name, Arc::new(error)))
                 }

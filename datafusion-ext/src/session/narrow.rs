@@ -21,6 +21,8 @@ struct Draft {
     others: Option<String>,
     /// Columns that the query names, and the example file lacks.
     missing: Vec<String>,
+    /// The type that those are given. The filters on partitions don't depend on it.
+    stand_in: DataType,
 }
 
 impl Draft {
@@ -28,7 +30,7 @@ impl Draft {
         let untyped = self
             .missing
             .iter()
-            .map(|name| Field::new(name, DataType::Null, true));
+            .map(|name| Field::new(name, self.stand_in.clone(), true));
         let others = self
             .others
             .iter()
@@ -82,6 +84,7 @@ pub(super) async fn plan(names: &Names<'_>) -> Result<Option<LogicalPlan>> {
                     .is_some()
                     .then(|| format!("__readahead_others_{position}")),
                 missing: vec![],
+                stand_in: DataType::Int64,
                 schema: match example {
                     Some(schema) => schema,
                     None => folder.whole_schema(names.state).await?,
@@ -89,7 +92,13 @@ pub(super) async fn plan(names: &Names<'_>) -> Result<Option<LogicalPlan>> {
             })
         });
     let mut drafts = try_join_all(drafts.collect::<Vec<_>>()).await?;
-    let Some((draft, scans)) = plan_draft(names, &mut drafts).await else {
+    let mut planned = plan_draft(names, &mut drafts).await;
+    // Most functions that take no number take a null.
+    if planned.is_none() && drafts.iter().any(|draft| !draft.missing.is_empty()) {
+        (drafts.iter_mut()).for_each(|draft| draft.stand_in = DataType::Null);
+        planned = plan_draft(names, &mut drafts).await;
+    }
+    let Some((draft, scans)) = planned else {
         return Ok(None);
     };
     let (draft, scans) = (&draft, &scans);

@@ -20,26 +20,26 @@ use datafusion::physical_plan::{
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::planner::Query;
+use super::planner::QueryToPlan;
 use crate::tables::folder::FolderSnapshot;
 use crate::tables::{Snapshot, Statement};
 
 /// What it takes to check a plan's files, and to plan again.
-pub(super) struct Guess {
-    query: Query,
+pub(super) struct Assumption {
+    query: QueryToPlan,
     /// The statement without its assumptions.
     afresh: Arc<Statement>,
     /// Each with the position of its table in the query.
     assumed: Vec<(usize, Snapshot)>,
 }
 
-impl Guess {
-    pub(super) fn is_possible(query: &Query, statement: &Statement) -> bool {
+impl Assumption {
+    pub(super) fn is_possible(query: &QueryToPlan, statement: &Statement) -> bool {
         statement.layer.is_optimistic && !query.scans.has_others && can_run_twice(&query.logical)
     }
 
     pub(super) async fn plan(
-        query: Query,
+        query: QueryToPlan,
         statement: &Statement,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         // What is assumed stays out of the statement, which may be planned again in another way.
@@ -141,7 +141,7 @@ fn is_volatile(expression: &Expr) -> bool {
 
 struct ConfirmFilesExec {
     input: Arc<dyn ExecutionPlan>,
-    guess: Arc<Guess>,
+    guess: Arc<Assumption>,
 }
 
 impl ExecutionPlan for ConfirmFilesExec {

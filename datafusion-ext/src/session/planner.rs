@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_datasource_parquet::fetch::ReadHint;
 
-use super::optimistic::Guess;
+use super::optimistic::Assumption;
 use super::scans::Scans;
 use super::writes;
 use crate::policy::Policy;
@@ -45,14 +45,14 @@ impl ReadAheadPlanner {
 }
 
 /// All that it takes to plan a query, or to plan it again.
-pub(super) struct Query {
+pub(super) struct QueryToPlan {
     planner: ReadAheadPlanner,
     pub(super) logical: LogicalPlan,
     pub(super) state: SessionState,
     pub(super) scans: Scans,
 }
 
-impl Query {
+impl QueryToPlan {
     pub(super) async fn plan_on(
         &self,
         statement: &Arc<Statement>,
@@ -83,14 +83,14 @@ impl QueryPlanner for ReadAheadPlanner {
         let Some((statement, state)) = Statement::current(session).zip(state) else {
             return self.stock(logical, session).await;
         };
-        let query = Query {
+        let query = QueryToPlan {
             scans: Scans::of(logical, &statement.environment)?,
             planner: self.clone(),
             logical: logical.clone(),
             state: state.clone(),
         };
-        if Guess::is_possible(&query, &statement) {
-            return Guess::plan(query, &statement).await;
+        if Assumption::is_possible(&query, &statement) {
+            return Assumption::plan(query, &statement).await;
         }
         let (target, plan) =
             futures::join!(writes::check(logical, &statement), query.plan(&statement));

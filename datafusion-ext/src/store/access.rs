@@ -117,6 +117,16 @@ impl Access {
         };
         joined(task).await
     }
+
+    /// For a request that borrows. The connections that it opens are still that runtime's.
+    pub(crate) async fn in_place<T>(&self, request: impl Future<Output = T>) -> T {
+        let mut request = std::pin::pin!(request);
+        std::future::poll_fn(|context| {
+            let _runtime = self.runtime.enter();
+            request.as_mut().poll(context)
+        })
+        .await
+    }
 }
 
 /// Scans and writes look their store up by URL. One that has lost its URL to another gets a second.

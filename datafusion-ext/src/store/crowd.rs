@@ -32,7 +32,7 @@ impl Default for Crowd {
             refusals: 0,
             probes: 0,
             quiet_until: None,
-            growth: TUNING.growth as usize,
+            growth: TUNING.request_growth,
             round: None,
         }
     }

@@ -132,7 +132,7 @@ impl Link {
 
     /// `bytes` of some answer have arrived, which were on their way `since` then.
     pub(super) fn record_arrival(&mut self, bytes: u64, since: Instant, now: Instant) {
-        let span = self.estimate.latency.max(TUNING.back_off);
+        let span = self.estimate.latency.max(TUNING.rate_span);
         let going_on = self.arrivals.filter(|(opened, ..)| now - *opened < span);
         let (opened, earliest, total) = going_on.unwrap_or((now, since, 0));
         let (earliest, total) = (earliest.min(since), total + bytes);

@@ -31,7 +31,7 @@ pub(crate) use identity::{Identities, StoreId};
 pub(crate) use link::Estimate;
 pub(crate) use queries::{Queries, Query};
 pub(crate) use response::checked_get;
-pub(crate) use send::{Attention, Progress, store_error};
+pub(crate) use send::{Attention, Transfer, store_error};
 pub(crate) use tap::{Tap, Watch};
 pub(crate) use versions::{Fingerprint, Replaced, Segment, Version, VersionCheck, is_stale};
 
@@ -82,7 +82,7 @@ impl Stores {
     /// Counting them takes a system call for each few, so one count serves a whole plan.
     fn unused_descriptors(&self) -> Option<usize> {
         let mut unused = self.unused.lock();
-        let fresh = unused.filter(|(at, _)| at.elapsed() < TUNING.back_off);
+        let fresh = unused.filter(|(at, _)| at.elapsed() < TUNING.descriptors_age);
         let count = || (Instant::now(), descriptors::unused());
         unused.insert(fresh.unwrap_or_else(count)).1
     }

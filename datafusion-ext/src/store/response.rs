@@ -9,7 +9,7 @@ use object_store::{
     Error, GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, Result, collect_bytes,
 };
 
-use super::{Progress, Version, VersionCheck};
+use super::{Transfer, Version, VersionCheck};
 use crate::layout::length_of;
 
 /// One GET or HEAD, of a version that `check` accepts. Returns the bytes with their place in the object.
@@ -17,7 +17,7 @@ pub(crate) async fn checked_get(
     objects: &dyn ObjectStore,
     path: &Path,
     options: GetOptions,
-    progress: Option<&Progress>,
+    progress: Option<&Transfer>,
     check: Option<&VersionCheck>,
 ) -> Result<(ObjectMeta, Range<u64>, Bytes)> {
     let result = loop {
@@ -43,7 +43,7 @@ pub(crate) async fn checked_get(
     Ok((meta, range, body(result, path, progress).await?))
 }
 
-async fn body(result: GetResult, path: &Path, progress: Option<&Progress>) -> Result<Bytes> {
+async fn body(result: GetResult, path: &Path, progress: Option<&Transfer>) -> Result<Bytes> {
     let expected = length_of([&result.range]);
     let wrong_length = |length| {
         wrong_answer(format!(

@@ -43,12 +43,12 @@ impl Attention {
 
 /// Where an attempt reports its response.
 #[derive(Debug, Clone)]
-pub(crate) struct Progress {
+pub(crate) struct Transfer {
     store: Arc<Store>,
     ticket: Ticket,
 }
 
-impl Progress {
+impl Transfer {
     pub(crate) fn answered(&self) {
         (self.store).with(|controller, now| controller.answered(self.ticket, now));
     }
@@ -66,12 +66,12 @@ impl Progress {
 }
 
 /// A place in line or in flight, which is given up on drop.
-struct Place {
-    progress: Progress,
+struct Admission {
+    progress: Transfer,
     signals: mpsc::UnboundedReceiver<Signal>,
 }
 
-impl Drop for Place {
+impl Drop for Admission {
     fn drop(&mut self) {
         self.progress.store.leave(self.progress.ticket);
     }
@@ -102,7 +102,7 @@ impl Store {
         client: &Client,
         mut ask: Ask,
         attention: &Attention,
-        attempt: impl Fn(Progress) -> F,
+        attempt: impl Fn(Transfer) -> F,
     ) -> Result<T, E>
     where
         E: Error + 'static,
@@ -143,7 +143,7 @@ impl Store {
         client: &Client,
         ask: Ask,
         attention: &Attention,
-        attempt: &impl Fn(Progress) -> F,
+        attempt: &impl Fn(Transfer) -> F,
     ) -> Result<T, (E, Option<bool>)>
     where
         E: Error + 'static,
@@ -175,7 +175,7 @@ impl Store {
         ask: Ask,
         attention: &Attention,
         wants_hedge: &tokio::sync::Notify,
-        attempt: &impl Fn(Progress) -> F,
+        attempt: &impl Fn(Transfer) -> F,
     ) -> Result<T, (E, Option<bool>)>
     where
         E: Error + 'static,
@@ -183,8 +183,8 @@ impl Store {
     {
         let (ticket, signals) = self.ask(client, ask);
         let store = Arc::clone(self);
-        let progress = Progress { store, ticket };
-        let mut place = Place { progress, signals };
+        let progress = Transfer { store, ticket };
+        let mut place = Admission { progress, signals };
         let mut hurried = pin!(attention.hurried().fuse());
         let mut running = pin!(Fuse::terminated());
         let (mut sent, mut review) = (Instant::now(), Instant::now());
@@ -225,8 +225,8 @@ impl Store {
     async fn begin<F: Future>(
         &self,
         class: Class,
-        attempt: &impl Fn(Progress) -> F,
-        progress: Progress,
+        attempt: &impl Fn(Transfer) -> F,
+        progress: Transfer,
     ) -> F::Output {
         if class == Class::Alone {
             // The store may still count the requests that were aborted for this one.

@@ -15,7 +15,7 @@ use object_store::{
 };
 use parking_lot::Mutex;
 
-use super::{Progress, Segment, Version, VersionCheck, checked_get};
+use super::{Segment, Transfer, Version, VersionCheck, checked_get};
 use crate::layout::{STOCK_GAP, STOCK_GETS};
 
 /// The call that a reader is serving, and what its responses have shown.
@@ -23,7 +23,7 @@ use crate::layout::{STOCK_GAP, STOCK_GETS};
 pub(crate) struct Watch {
     /// The store behind the reader. A reader of the user's own may not show it.
     pub(crate) store: Option<Arc<dyn ObjectStore>>,
-    pub(crate) progress: Option<Progress>,
+    pub(crate) progress: Option<Transfer>,
     /// Those that were reported to `progress`.
     pub(crate) responses: Vec<Segment>,
 }

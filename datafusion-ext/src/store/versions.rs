@@ -114,15 +114,15 @@ pub(crate) struct VersionCheck {
     comparing: tokio::sync::Mutex<()>,
 }
 
-type Span = (u64, u64);
+type Extent = (u64, u64);
 
 #[derive(Debug, Default)]
 struct State {
     pinned: Option<Version>,
     /// The digest of each range that was read.
-    digests: BTreeMap<Span, u64>,
+    digests: BTreeMap<Extent, u64>,
     /// Those that have not been seen under the pinned version.
-    doubtful: BTreeSet<Span>,
+    doubtful: BTreeSet<Extent>,
     /// The versions that have answered, the latest last.
     seen: Vec<Version>,
     /// Whether one has answered again after another.
@@ -163,7 +163,7 @@ impl State {
     }
 
     /// What to read again before the first `ranges` may be used together.
-    fn to_compare(&self, ranges: usize) -> Result<Vec<Span>, Replaced> {
+    fn to_compare(&self, ranges: usize) -> Result<Vec<Extent>, Replaced> {
         match self.has_given_up() {
             _ if self.is_replaced => Err(Replaced),
             true if self.compared >= ranges => Ok(vec![]),
@@ -200,14 +200,14 @@ impl VersionCheck {
 
     /// Bytes that the query is going to use, once it has [settled](Self::settle).
     pub(crate) fn record(&self, read: &Fingerprint) {
-        let (mut state, span) = (self.state.lock(), (read.range.start, read.range.end));
+        let (mut state, extent) = (self.state.lock(), (read.range.start, read.range.end));
         let is_pinned = state.pin(read.version) == read.version;
-        let before = state.digests.insert(span, read.digest);
+        let before = state.digests.insert(extent, read.digest);
         state.is_replaced |= before.is_some_and(|digest| digest != read.digest);
         if is_pinned {
-            state.doubtful.remove(&span);
+            state.doubtful.remove(&extent);
         } else if before.is_none() {
-            state.doubtful.insert(span);
+            state.doubtful.insert(extent);
         }
     }
 
@@ -227,16 +227,16 @@ impl VersionCheck {
         };
         let _comparing = self.comparing.lock().await;
         loop {
-            let (spans, moves, ranges) = {
+            let (extents, moves, ranges) = {
                 let state = self.state.lock();
                 (state.to_compare(wanted)?, state.moves, state.digests.len())
             };
-            if spans.is_empty() {
+            if extents.is_empty() {
                 return Ok(());
             }
-            stream::iter(spans.clone())
+            stream::iter(extents.clone())
                 .map(|(start, end)| read_again(start..end))
-                .buffer_unordered(TUNING.stock_footers)
+                .buffer_unordered(TUNING.rereads_at_once)
                 .try_collect::<()>()
                 .await?;
             let mut state = self.state.lock();
@@ -244,7 +244,7 @@ impl VersionCheck {
                 state.compared = ranges;
             } else if state.moves == moves {
                 // A reader of the user's own may have read something else.
-                state.is_replaced |= spans.iter().any(|span| state.doubtful.contains(span));
+                state.is_replaced |= extents.iter().any(|extent| state.doubtful.contains(extent));
             }
         }
     }
@@ -266,7 +266,7 @@ impl VersionCheck {
         let version = state.pinned.filter(|_| is_settled)?;
         let before_its_end = state.digests.range(..(range.end, 0));
         let within = before_its_end.filter(|((_, end), _)| *end > range.start);
-        let fingerprint = |(&(start, end), &digest): (&Span, &u64)| Fingerprint {
+        let fingerprint = |(&(start, end), &digest): (&Extent, &u64)| Fingerprint {
             range: start..end,
             version,
             digest,

@@ -18,7 +18,7 @@ use super::folder::{Listing, RecentListings};
 use super::log_store::LogStore;
 use super::statement::Counts;
 use super::{Snapshot, Statement};
-use crate::footers::{Footers, Readers, Use};
+use crate::footers::{Footers, TableReaders, Use};
 use crate::policy::TUNING;
 use crate::store::{Access, Environment};
 
@@ -150,7 +150,7 @@ pub(super) fn parquet_source(
     let hint = options.global.metadata_size_hint;
     let source = ParquetSource::new(schema)
         .with_table_parquet_options(options)
-        .with_parquet_file_reader_factory(Arc::new(Readers(footers)));
+        .with_parquet_file_reader_factory(Arc::new(TableReaders(footers)));
     match hint {
         Some(hint) => source.with_metadata_size_hint(hint),
         None => source,

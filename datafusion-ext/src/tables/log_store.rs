@@ -13,7 +13,7 @@ use object_store::{
 };
 
 use super::folder::Listing;
-use crate::store::{Access, Ask, Attention, Client, Progress};
+use crate::store::{Access, Ask, Attention, Client, Transfer};
 
 const NAME: &str = "read-ahead";
 
@@ -36,7 +36,7 @@ impl LogStore {
 
     async fn send<T, F>(
         &self,
-        request: impl Fn(Arc<dyn ObjectStore>, Progress) -> F + Send + Sync + 'static,
+        request: impl Fn(Arc<dyn ObjectStore>, Transfer) -> F + Send + Sync + 'static,
     ) -> Result<T>
     where
         T: Send + 'static,
@@ -108,7 +108,7 @@ impl ObjectStore for LogStore {
             });
         }
         let path = path.clone();
-        let get = move |objects: Arc<dyn ObjectStore>, progress: Progress| {
+        let get = move |objects: Arc<dyn ObjectStore>, progress: Transfer| {
             let (path, options) = (path.clone(), options.clone());
             async move {
                 let is_head = options.head;

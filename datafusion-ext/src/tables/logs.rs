@@ -145,8 +145,8 @@ impl Governed {
                 is_speculative: true,
                 ..Ask::UNSIZED
             };
-            let found = access.store.send(&client, ask, &attention, list).await;
-            found.ok().flatten()
+            let found = access.store.send(&client, ask, &attention, list);
+            access.in_place(found).await.ok().flatten()
         };
         let mut looks = vec![];
         for folder in folders {

@@ -15,7 +15,7 @@ use crate::footers::Use;
 pub(crate) enum Opened {
     Table(Table),
     /// Its schema is still to be found.
-    Folder(UrlFolder),
+    Folder(Box<UrlFolder>),
     Nothing(DataFusionError),
 }
 

@@ -16,12 +16,14 @@ use super::{Location, Origin, Snapshot, TableLayer};
 use crate::footers::Use;
 use crate::store::Environment;
 
+type SnapshotCell = Arc<OnceCell<Snapshot>>;
+
 /// One statement, from its text to its last row. It owns a snapshot of each table that it reads.
 #[derive(Debug)]
 pub struct Statement {
     pub(crate) layer: Arc<TableLayer>,
     pub(crate) environment: Environment,
-    snapshots: Mutex<Vec<(Arc<Origin>, Arc<OnceCell<Snapshot>>)>>,
+    snapshots: Mutex<Vec<(Arc<Origin>, SnapshotCell)>>,
     pub(super) counts: Arc<Counts>,
 }
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use datafusion_readahead::ReadAhead;
 use parking_lot::Mutex;
-use readahead_sim::SimStore;
-use tokio::runtime::{Builder, Runtime};
+use readahead_sim::{Kind, SimStore};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::support::*;
 
@@ -43,10 +43,14 @@ fn requests_go_on_while_every_worker_is_blocked() {
         let rig = cpu.block_on(rig.with_budget(45_000).with_file(&file));
         let threads = Arc::new(Mutex::new(BTreeSet::new()));
         let senders = Arc::clone(&threads);
-        rig.store.set_faults(move |_| {
+        let io_id = io.handle().id();
+        rig.store.set_faults(move |request| {
+            // A listing is polled by its statement, but a client would start its connections here.
+            assert_eq!(Handle::current().id(), io_id);
+            let thread = thread::current().name().unwrap().to_owned();
             senders
                 .lock()
-                .insert(thread::current().name().unwrap().to_owned());
+                .extend((request.kind == Kind::Get).then_some(thread));
             None
         });
 

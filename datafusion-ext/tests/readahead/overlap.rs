@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use datafusion_readahead::Policy;
 use futures::StreamExt;
-use readahead_sim::Request;
+use readahead_sim::{Kind, Request};
 
 use crate::support::*;
 
@@ -28,7 +28,8 @@ async fn the_next_files_are_fetched_during_this_one() {
             answer.elapsed * 6 <= off.elapsed,
             "{sql}: {answer:?} against {off:?}"
         );
-        let log = rig.store.requests();
+        let mut log = rig.store.requests();
+        log.retain(|request| request.kind == Kind::Get);
         let paths: HashSet<_> = log.iter().map(|get| &get.path).collect();
         assert_eq!((log.len(), paths.len()), (64, 64), "{sql}");
     }

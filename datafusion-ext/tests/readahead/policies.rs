@@ -15,7 +15,10 @@ async fn request_patterns() {
             .with_budget(4_200_000)
             .with_file(&file)
             .await;
-        rig.run(SCAN).await;
+        let plan = rig.plan(SCAN).await.unwrap();
+        rig.store.reset();
+        let query = Running::new(plan, rig.ctx.task_ctx());
+        query.finish().await.unwrap();
         let mut pattern = String::new();
         for request in rig.store.requests() {
             let (sent, ended) = (

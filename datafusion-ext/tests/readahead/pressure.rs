@@ -246,6 +246,7 @@ async fn opening_a_table_keeps_to_what_a_throttling_store_takes() {
     ] {
         let rig = Rig::on(store, Policy::Adaptive);
         rig.put("t", &files).await;
+        rig.store.reset();
         let start = Instant::now();
         rig.open("t", "t/").await;
         assert_eq!(rig.run("SELECT count(*) FROM t").await.rows.text(), "8000");
@@ -258,7 +259,6 @@ async fn opening_a_table_keeps_to_what_a_throttling_store_takes() {
             early.len(),
             late.len()
         );
-        eprintln!("{context}");
         assert!(early.len() <= 200 && late.len() <= 40, "{context}");
         assert!(time < LATENCY * 60, "{context}");
     }

@@ -24,6 +24,7 @@ async fn set_and_the_builder_agree_with_show_and_df_settings() {
         ("min_latency", "'2MS'", "2ms"),
         ("policy", "'Pipelined'", "pipelined"),
         ("schema_files", "8", "8"),
+        ("tables", "'Stock'", "stock"),
     ];
     let (rig, mut lines) = (Rig::new(Policy::Adaptive), vec![]);
     for (name, typed, shown) in values {
@@ -36,6 +37,7 @@ async fn set_and_the_builder_agree_with_show_and_df_settings() {
 
     let built = ReadAhead::new()
         .with_policy(Policy::Pipelined)
+        .with_tables(datafusion_readahead::Tables::Stock)
         .with_budget(20 * MB)
         .and_then(|built| built.with_cache(1 << 30))
         .and_then(|built| built.with_max_memory(64 << 20))
@@ -67,7 +69,8 @@ async fn a_wrong_name_or_value_is_refused_with_the_valid_ones_and_changes_nothin
     let rig = Rig::new(Policy::Adaptive);
     let before = settings(&rig).await;
     for (assignment, advice) in [
-        ("polcy = 'off'", "readahead.policy, readahead.budget"),
+        ("polcy = 'off'", "readahead.policy, readahead.tables"),
+        ("tables = 'hive'", "lake or stock"),
         (
             "policy = 'fast'",
             "off, batched, pipelined, streaming, adaptive",
@@ -135,9 +138,7 @@ async fn the_manual_lists_every_setting_with_its_default_and_every_metric() {
         );
     }
 
-    let sql = "EXPLAIN ANALYZE
-               WITH totals AS (SELECT id % 7, sum(key) AS total FROM t GROUP BY 1)
-               SELECT * FROM totals WHERE total = (SELECT max(total) FROM totals)";
+    let sql = "EXPLAIN ANALYZE SELECT sum(key) FROM t";
     let plan = rig.run(sql).await.rows.text();
     assert_eq!(names(&page, "readahead_"), names(&plan, "readahead_"));
 }

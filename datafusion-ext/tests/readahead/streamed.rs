@@ -86,11 +86,11 @@ async fn requests_that_fail_in_the_middle_of_a_row_group_change_no_row() {
     for sql in FILTERED {
         let off = filtering(Policy::Off, &file, 400).await.run(sql).await;
         let rig = filtering(Policy::Streaming, &file, 400).await;
-        // Without read-ahead, the first failure is of a request that the decoder waits for.
+        // Without read-ahead, both failures are of a request that the decoder waits for.
         let (rig, hits) = (rig.with_budget(0), AtomicUsize::new(0));
         rig.store.set_faults(move |get| {
             let is_late = get.range.start >= middle && get.range.end < middle * 3 / 2;
-            (is_late && hits.fetch_add(1, SeqCst) == 0).then_some(Fault::Fail)
+            (is_late && hits.fetch_add(1, SeqCst) < 2).then_some(Fault::Fail)
         });
         let answer = rig.run(sql).await;
         assert_eq!(answer.rows, off.rows, "{sql}");

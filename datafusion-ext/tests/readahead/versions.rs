@@ -51,7 +51,8 @@ async fn rows_of(file: &Bytes, sql: &str) -> Rows {
 fn assert_says_replaced(error: impl ToString, context: &str) {
     let error = error.to_string();
     assert!(
-        error.contains(PATH) && error.contains("replaced"),
+        // A store refuses a range past the end of a file that has shrunk.
+        error.contains(PATH) && (error.contains("replaced") || error.contains("Invalid range")),
         "{context}: {error}"
     );
 }

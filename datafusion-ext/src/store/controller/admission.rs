@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
-use super::{Ask, Class, Client, Controller, Flight, Signal, Ticket};
+use super::{Ask, Class, ClientState, Controller, Flight, Signal, Ticket};
 use crate::policy::TUNING;
 
 impl Controller {
@@ -17,7 +17,7 @@ impl Controller {
     /// with room delivers them sooner, which raises this.
     pub(super) fn byte_limit(&self) -> u64 {
         let estimate = self.estimate();
-        let time = (TUNING.drain_time).max(estimate.latency * TUNING.growth as u32);
+        let time = (TUNING.drain_time).max(estimate.latency * TUNING.round_trips_to_fill);
         (estimate.link * time.as_secs_f64()) as u64
     }
 
@@ -32,7 +32,7 @@ impl Controller {
     /// Read-ahead never gets the last quarter of the limit, and a client always gets
     /// what stock would have. Otherwise a decoder could wait for read-ahead that
     /// hangs on a range which nobody will ask for.
-    fn has_slot(&self, ask: &Ask, client: &Client) -> bool {
+    fn has_slot(&self, ask: &Ask, client: &ClientState) -> bool {
         let (limits, limit) = (self.limits, self.limit());
         let limit = match ask.class {
             Class::Alone => return self.gets == 0,
@@ -119,7 +119,7 @@ impl Controller {
         };
         let flight = Flight {
             sent: now,
-            company: self.gets,
+            peers: self.gets,
             must_connect: self.gets + ask.gets > self.connections,
             answered: None,
             heard: now,

@@ -75,7 +75,7 @@ pub(crate) enum Bottleneck {
 }
 
 #[derive(Debug)]
-struct Request {
+struct RequestState {
     client: u64,
     ask: Ask,
 }
@@ -85,7 +85,7 @@ struct Request {
 struct Flight {
     sent: Instant,
     /// The GETs that were in flight when it was sent.
-    company: usize,
+    peers: usize,
     /// Whether there were too few connections for it to have found one open.
     must_connect: bool,
     answered: Option<Instant>,
@@ -102,7 +102,7 @@ struct Flight {
 impl Flight {
     fn look(&mut self, delay: Duration, now: Instant) {
         // Any timer may be a little late.
-        let delay = delay.saturating_sub(TUNING.back_off / 10);
+        let delay = delay.saturating_sub(TUNING.timer_slack);
         self.looked = (now, self.looked.1.max(delay));
     }
 
@@ -116,7 +116,7 @@ impl Flight {
 
 /// One partition of a scan, or one statement's listing or footers. Clients take turns.
 #[derive(Debug, Default)]
-struct Client {
+struct ClientState {
     /// By class, highest last, and then by ticket, earliest last.
     waiting: BTreeSet<(Class, std::cmp::Reverse<Ticket>)>,
     gets: usize,
@@ -133,9 +133,9 @@ pub(super) struct Controller {
     crowd_before_failures: Option<Crowd>,
     lateness: Lateness,
     tickets: u64,
-    requests: BTreeMap<Ticket, Request>,
+    requests: BTreeMap<Ticket, RequestState>,
     flights: BTreeMap<Ticket, Flight>,
-    clients: BTreeMap<u64, Client>,
+    clients: BTreeMap<u64, ClientState>,
     /// Of all flights: their GETs, and the bytes still to come.
     gets: usize,
     bytes: u64,
@@ -201,7 +201,7 @@ impl Controller {
     pub(super) fn ask(&mut self, client: u64, ask: Ask, now: Instant) -> Ticket {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
-        self.requests.insert(ticket, Request { client, ask });
+        self.requests.insert(ticket, RequestState { client, ask });
         self.enqueue(ticket);
         self.admit(now);
         ticket
@@ -209,7 +209,7 @@ impl Controller {
 
     /// A decoder now waits for a request that was read ahead.
     pub(super) fn hurry(&mut self, ticket: Ticket, floor: usize, now: Instant) {
-        let Some(Request { client, ask }) = self.requests.get_mut(&ticket) else {
+        let Some(RequestState { client, ask }) = self.requests.get_mut(&ticket) else {
             return;
         };
         if ask.class == Class::Ahead {
@@ -293,18 +293,18 @@ impl Controller {
         }
     }
 
-    /// Returns whether the request had company, which may be to blame, and if
+    /// Returns whether the request ran beside others, which may be to blame, and if
     /// so whether it was turned away at once.
     pub(super) fn failed(&mut self, ticket: Ticket, now: Instant) -> Option<bool> {
         let flight = self.flights.get(&ticket)?;
         let others = self.gets - self.requests[&ticket].ask.gets;
-        let company = flight.company.max(others);
-        if company == 0 {
+        let peers = flight.peers.max(others);
+        if peers == 0 {
             return None;
         }
         // A refusal comes while the store still serves the others. By a slow failure they may be done.
         let is_refusal = now - flight.sent < self.estimate().latency / 2;
-        let served = if is_refusal { others } else { company * 3 / 4 };
+        let served = if is_refusal { others } else { peers * 3 / 4 };
         (self.crowd_before_failures).get_or_insert_with(|| self.crowd.clone());
         self.crowd.cut(served, Duration::ZERO, now);
         self.crowd.record_refusals(1);
@@ -327,7 +327,7 @@ impl Controller {
     /// The request is over, however it ended.
     pub(super) fn leave(&mut self, ticket: Ticket, now: Instant) {
         self.land(ticket);
-        if let Some(Request { client, ask }) = self.requests.remove(&ticket)
+        if let Some(RequestState { client, ask }) = self.requests.remove(&ticket)
             && let Some(known) = self.clients.get_mut(&client)
         {
             known
@@ -342,6 +342,7 @@ impl Controller {
 
     /// How long a request may wait until its next [`Self::review`].
     pub(super) fn review_interval(&self) -> Duration {
-        (self.estimate().latency / 4).clamp(TUNING.back_off / 20, TUNING.back_off / 4)
+        let [least, most] = TUNING.review_interval;
+        (self.estimate().latency / 4).clamp(least, most)
     }
 }

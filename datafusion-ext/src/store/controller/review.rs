@@ -195,7 +195,7 @@ impl Controller {
             if is_candidate
                 && (is_line_empty || ask.class == Class::Needed)
                 && self.hedge_credit >= TUNING.answers_per_hedge
-                && silence > (estimate.latency + body).max(TUNING.back_off / 10)
+                && silence > (estimate.latency + body).max(TUNING.timer_slack)
                 && ask.bytes <= TUNING.first_window
                 && let Some(usual) = self.link.wait_of_peers(flight.sent)
                 && silence

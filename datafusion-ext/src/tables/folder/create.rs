@@ -16,7 +16,7 @@ use datafusion_datasource_parquet::file_format::ParquetFormat;
 use futures::future::try_join_all;
 
 use super::partitions::as_strings;
-use super::source::Source;
+use super::source::UrlSource;
 use super::{Files, Folder, Rule, schema};
 use crate::footers::Use;
 use crate::tables::{Statement, Table};
@@ -44,6 +44,10 @@ pub(crate) async fn create(
         let contents = Files::first_look(&files.sources[0], &rule, false).await?;
         names = Files::partition_columns(&contents, &rule)?;
     }
+    let partitions = match is_declared {
+        true => declared_partitions(&schema, names.clone())?,
+        false => as_strings(names.clone()),
+    };
     if !names.is_empty() {
         let checks = files
             .sources
@@ -51,10 +55,6 @@ pub(crate) async fn create(
             .map(|source| check_partitions(source, &rule, &names));
         try_join_all(checks.collect::<Vec<_>>()).await?;
     }
-    let partitions = match is_declared {
-        true => declared_partitions(&schema, names)?,
-        false => as_strings(names),
-    };
 
     let options = ListingOptions::new(format)
         .with_file_extension(extension)
@@ -170,7 +170,7 @@ fn declared_partitions(schema: &Schema, names: Vec<String>) -> Result<Vec<(Strin
 }
 
 /// The table's partition columns must be the first of the folders' own.
-async fn check_partitions(source: &Source, rule: &Rule, names: &[String]) -> Result<()> {
+async fn check_partitions(source: &UrlSource, rule: &Rule, names: &[String]) -> Result<()> {
     let contents = Files::first_look(source, rule, false).await?;
     source.check(&contents, rule)?;
     let (listing, url) = (&contents.listing, &source.url);

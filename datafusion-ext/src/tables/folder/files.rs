@@ -18,7 +18,7 @@ use super::format::Votes;
 use super::partitions::{PartitionFilter, infer_columns};
 use super::plain_parquet;
 use super::rule::Rule;
-use super::source::{Contents, Source, Want};
+use super::source::{Contents, UrlSource, Want};
 use super::summaries::SummaryReader;
 use crate::footers::Footers;
 use crate::tables::Location;
@@ -38,7 +38,7 @@ pub(super) struct Selection {
 pub(crate) struct Files {
     pub(super) location: Location,
     pub(super) footers: Arc<Footers>,
-    pub(super) sources: Vec<Source>,
+    pub(super) sources: Vec<UrlSource>,
     summaries: OnceLock<SummaryReader>,
     selections: Mutex<Vec<(Vec<Expr>, Arc<Selection>)>>,
 }
@@ -55,7 +55,7 @@ impl Files {
         };
         let access = location.access(&urls[0].object_store())?;
         let footers = Footers::new(access, location.purpose, hint);
-        let source = |url| Source::new(url, &footers, &location.recent, location.may_assume);
+        let source = |url| UrlSource::new(url, &footers, &location.recent, location.may_assume);
         Ok(Self {
             sources: urls.iter().map(source).collect(),
             location: location.clone(),
@@ -73,7 +73,7 @@ impl Files {
 
     /// Whether some listing is an earlier statement's, and yet to be confirmed.
     pub(super) async fn is_assumed(&self) -> bool {
-        let assumed = join_all(self.sources.iter().map(Source::is_assumed)).await;
+        let assumed = join_all(self.sources.iter().map(UrlSource::is_assumed)).await;
         assumed.contains(&true)
     }
 
@@ -132,7 +132,7 @@ impl Files {
 
     /// The first page of `source`, or all of it if that page has no data.
     pub(super) async fn first_look(
-        source: &Source,
+        source: &UrlSource,
         rule: &Rule,
         needs_footer: bool,
     ) -> Result<Contents> {
@@ -165,7 +165,7 @@ impl Files {
     pub(super) async fn infer_schema(
         &self,
         session: &dyn Session,
-        source: &Source,
+        source: &UrlSource,
         format: &dyn FileFormat,
         rule: &Rule,
     ) -> Result<SchemaRef> {

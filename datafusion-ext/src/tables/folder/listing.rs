@@ -90,9 +90,9 @@ impl Listing {
 }
 
 #[derive(Clone)]
-struct Recent(Arc<Listing>);
+struct CachedListing(Arc<Listing>);
 
-impl CacheValue for Recent {
+impl CacheValue for CachedListing {
     fn size(&self) -> usize {
         let files = self.0.files.iter();
         let names = self.0.unlisted.iter().chain(self.0.page.iter().flatten());
@@ -105,7 +105,7 @@ impl CacheValue for Recent {
 
 /// The last listing of each location. A statement starts from one only to confirm it,
 /// or within the user's `list_files_cache_ttl`.
-pub(crate) struct RecentListings(DefaultCache<ObjectKey, Recent>);
+pub(crate) struct RecentListings(DefaultCache<ObjectKey, CachedListing>);
 
 impl RecentListings {
     pub(super) fn get(&self, key: &ObjectKey) -> Option<Arc<Listing>> {
@@ -113,7 +113,7 @@ impl RecentListings {
     }
 
     pub(super) fn put(&self, key: &ObjectKey, listing: &Arc<Listing>) {
-        self.0.put(key, Recent(Arc::clone(listing)));
+        self.0.put(key, CachedListing(Arc::clone(listing)));
     }
 
     /// Drops the listings that a write to `key` may outdate.

@@ -115,7 +115,17 @@ impl TableFormat for Folder {
     /// Sends no request: a scan lists only the folders that its filters keep.
     async fn snapshot(&self, _: &dyn Session, location: &Location) -> Result<Snapshot> {
         let files = Files::new(location, self.shape.table_paths(), Some(self.format()))?;
-        Ok(Arc::new(FolderSnapshot::new(self.clone(), Arc::new(files))))
+        // The setting is the statement's, as in stock.
+        let rule = Rule::new(
+            self.format().as_ref(),
+            &self.rule.extension,
+            &location.environment,
+        );
+        let folder = Self {
+            rule,
+            ..self.clone()
+        };
+        Ok(Arc::new(FolderSnapshot::new(folder, Arc::new(files))))
     }
 }
 

@@ -20,7 +20,7 @@ impl SummaryReader {
     ) -> Result<SchemaRef> {
         let chosen = choose(files, sample.unwrap_or(usize::MAX)).into_iter();
         let chosen: Vec<_> = chosen.map(|position| &files[position]).collect();
-        let owned = chosen.iter().map(|file| ObjectMeta::clone(file)).collect();
+        let owned = chosen.iter().copied().cloned().collect();
         let summaries: Vec<_> = self.read(owned, true).try_collect().await?;
         let schemas = summaries.iter().map(|summary| &summary.schema);
         let schema = merge(chosen.iter().map(|file| &file.location).zip(schemas))?;

@@ -25,7 +25,7 @@ use super::fit::{CheckedReaders, Fit, in_table};
 use super::groups::Reading;
 use super::partitions::PartitionFilter;
 use super::{Folder, plain_parquet};
-use crate::footers::{Readers, SchemaOptions};
+use crate::footers::{SchemaOptions, TableReaders};
 use crate::tables::location::parquet_source;
 
 #[derive(Debug)]
@@ -201,7 +201,7 @@ impl FolderSnapshot {
         }
         Arc::new(
             source.with_parquet_file_reader_factory(Arc::new(CheckedReaders {
-                readers: Arc::new(Readers(Arc::clone(footers))),
+                readers: Arc::new(TableReaders(Arc::clone(footers))),
                 options: SchemaOptions::of(parquet),
                 fit: fit.clone(),
             })),

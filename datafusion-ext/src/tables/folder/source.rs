@@ -21,6 +21,9 @@ use crate::store::ObjectKey;
 use crate::tables::log_store::LogStore;
 use crate::tables::logs::{DELTA, Governed, ICEBERG};
 
+/// Is given the table's folder, and a file in it.
+type OnFile<'a> = &'a (dyn Fn(&Path, &ObjectMeta) + Sync);
+
 /// What a statement wants of a URL.
 #[derive(Clone, Copy)]
 pub(super) struct Want<'a> {
@@ -28,7 +31,7 @@ pub(super) struct Want<'a> {
     /// A folder is listed if one of these keeps it. With none, the first page will do.
     pub(super) filters: &'a [PartitionFilter],
     /// Hears of each data file that those keep, as it is found.
-    pub(super) on_file: Option<&'a (dyn Fn(&Path, &ObjectMeta) + Sync)>,
+    pub(super) on_file: Option<OnFile<'a>>,
     /// Whether the footer of a single file is about to be read.
     pub(super) needs_footer: bool,
 }
@@ -43,7 +46,7 @@ pub(super) struct Contents {
 }
 
 #[derive(Debug)]
-pub(super) struct Source {
+pub(super) struct UrlSource {
     pub(super) url: ListingTableUrl,
     footers: Arc<Footers>,
     recent: Arc<RecentListings>,
@@ -54,7 +57,7 @@ pub(super) struct Source {
     rejected: Mutex<HashSet<Path>>,
 }
 
-impl Source {
+impl UrlSource {
     pub(super) fn new(
         url: &ListingTableUrl,
         footers: &Arc<Footers>,
@@ -101,6 +104,15 @@ impl Source {
                 |folder: &Path| contents.keeps(want, folder),
                 contents.announcer(want),
             );
+            // What is listed already need not wait for the rest.
+            for file in contents
+                .listing
+                .files
+                .iter()
+                .filter(|_| want.on_file.is_some())
+            {
+                found(file);
+            }
             let mut listing = Listing::clone(&contents.listing);
             let walk = Walk::new(&self.footers.access, &keeps, &found);
             walk.resume(&mut listing).await?;
@@ -195,7 +207,7 @@ impl Source {
             unseen_log: None,
         };
         let found = contents.announcer(want);
-        let list = Walk::new(access, &|_| true, &found).begin(&root);
+        let list = Walk::new(access, &|_| true, &found).begin(&root, want.filters.is_empty());
         let above = async { Ok(Governed::above(access, &root).await) };
         let (listing, above) = try_join(list, above).await?;
         drop(found);

@@ -104,7 +104,7 @@ impl SummaryReader {
         let read = move |file| Arc::clone(&slots).read(file);
         stream::iter(files)
             .map(read)
-            .buffered(TUNING.stock_footers)
+            .buffered(TUNING.footers_under_limit)
             .boxed()
     }
 }

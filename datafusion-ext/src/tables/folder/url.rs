@@ -24,7 +24,7 @@ use crate::tables::logs::Governed;
 use crate::tables::{Statement, Table};
 
 pub(crate) enum AtUrl {
-    Files(UrlFolder),
+    Files(Box<UrlFolder>),
     /// A table with a log, and what has been listed of it.
     Log(Governed, Arc<Listing>),
     /// No file of any format. The error says so.
@@ -80,12 +80,12 @@ impl AtUrl {
         let options = ListingOptions::new(format)
             .with_file_extension(extension)
             .with_table_partition_cols(as_strings(Files::partition_columns(&contents, &rule)?));
-        Ok(Self::Files(UrlFolder {
+        Ok(Self::Files(Box::new(UrlFolder {
             files,
             options,
             rule,
             example,
-        }))
+        })))
     }
 }
 
@@ -229,7 +229,9 @@ fn check_csv(file: &ObjectMeta, schema: Result<SchemaRef>) -> Result<SchemaRef> 
          in {CREATE} ('format.comment' '…')"
     );
     let schema = schema.map_err(|error| match error.find_root() {
-        DataFusionError::ArrowError(..) | DataFusionError::Execution(_) => error.context(format!(
+        DataFusionError::ArrowError(..)
+        | DataFusionError::Execution(_)
+        | DataFusionError::SchemaError(..) => error.context(format!(
             "Cannot read {path} as CSV. If it has another delimiter, use \
              {CREATE} ('format.delimiter' ';'). {title}"
         )),

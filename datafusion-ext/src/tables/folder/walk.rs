@@ -22,13 +22,13 @@ use crate::store::{Access, Ask, Attention, Client};
 /// Says whether a folder may hold files that are wanted.
 pub(super) type Keeps<'a> = &'a (dyn Fn(&Path) -> bool + Sync);
 /// Hears of each file as it is found, perhaps twice. It returns `true` to end the walk.
-pub(super) type Found<'a> = &'a (dyn Fn(&ObjectMeta) -> bool + Sync);
+pub(super) type OnFound<'a> = &'a (dyn Fn(&ObjectMeta) -> bool + Sync);
 
 pub(super) struct Walk<'a> {
     access: &'a Access,
     client: Client,
     keeps: Keeps<'a>,
-    found: Found<'a>,
+    found: OnFound<'a>,
     has_enough: AtomicBool,
     files: Mutex<Vec<ObjectMeta>>,
     skipped: Mutex<Vec<Path>>,
@@ -38,7 +38,7 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn new(access: &'a Access, keeps: Keeps<'a>, found: Found<'a>) -> Self {
+    pub(super) fn new(access: &'a Access, keeps: Keeps<'a>, found: OnFound<'a>) -> Self {
         Self {
             client: access.store.client(),
             has_enough: AtomicBool::new(false),
@@ -52,10 +52,10 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Lists all of `root`, or only its first page if the rest is better split.
-    pub(super) async fn begin(self, root: &Path) -> Result<Listing> {
+    /// Lists all of `root`, or only its first page if that `suffices` or the rest is better split.
+    pub(super) async fn begin(self, root: &Path, suffices: bool) -> Result<Listing> {
         let began = Instant::now();
-        let page = self.first_page(root).await?;
+        let page = self.first_page(root, suffices).await?;
         let is_whole = page.is_none() && !self.has_enough.load(Relaxed);
         let mut listing = Listing::unlisted(root, page, began.elapsed());
         let unlisted = Vec::from_iter((!is_whole).then(|| root.clone()));
@@ -109,10 +109,8 @@ fn sizes(folder: &Path, page: &[Path]) -> Vec<usize> {
 impl Walk<'_> {
     async fn send<T, F: Future<Output = Result<T>>>(&self, list: impl Fn() -> F) -> Result<T> {
         let attention = Attention::default();
-        self.access
-            .store
-            .send(&self.client, Ask::UNSIZED, &attention, |_| list())
-            .await
+        let sent = (self.access.store).send(&self.client, Ask::UNSIZED, &attention, |_| list());
+        self.access.in_place(sent).await
     }
 
     fn add(&self, file: ObjectMeta) {
@@ -154,13 +152,13 @@ impl Walk<'_> {
         .await
     }
 
-    /// Lists all of `folder`, or returns its first page if the rest is better split.
-    async fn first_page(&self, folder: &Path) -> Result<Option<Vec<Path>>> {
+    /// Lists all of `folder`, or returns its first page, as [`Self::begin`] does.
+    async fn first_page(&self, folder: &Path, suffices: bool) -> Result<Option<Vec<Path>>> {
         let splits = |keys: &[Path]| {
             // S3 Express and disks list in no order, so there is no going on from a key.
             keys.len() == PAGE
                 && !self.access.store.is_local
-                && (child_of(folder, &keys[PAGE - 1]).is_some() || self.has_enough())
+                && (suffices || child_of(folder, &keys[PAGE - 1]).is_some() || self.has_enough())
                 && keys.is_sorted()
         };
         let (page, has_stopped) = self.flat(folder, None, splits).await?;
@@ -294,7 +292,7 @@ impl Walk<'_> {
                 .split(folder, &HashSet::new(), &sizes[1..], width)
                 .await;
         }
-        match self.first_page(folder).await? {
+        match self.first_page(folder, false).await? {
             Some(page) => self.rest(folder, &page, width).await,
             None => Ok(()),
         }

@@ -13,9 +13,9 @@ async fn optimistic(files: usize) -> Rig {
 
 #[tokio::test(start_paused = true)]
 async fn the_listing_is_confirmed_while_the_first_reads_are_in_flight() {
-    let rig = optimistic(3).await;
+    let rig = optimistic(1).await.with_table("u", &vec![tiny(); 3]).await;
     let start = Instant::now();
-    assert_eq!(ask(&rig, "SELECT sum(id) FROM t").await.unwrap(), "3");
+    assert_eq!(ask(&rig, "SELECT sum(id) FROM u").await.unwrap(), "135");
     assert_eq!(start.elapsed().as_millis() / LATENCY.as_millis(), 1);
     assert_eq!(requests(&rig), (1, 3, 0));
 }

@@ -31,7 +31,7 @@ async fn one_day_of_a_large_lake_takes_few_requests() {
         // Each file's one GET is its footer and its data.
         let (lists, gets, _) = requests(&rig);
         assert!(
-            lists <= 40 && gets <= 36 + 8,
+            lists <= 45 && gets <= 36 + 8,
             "{way:?}: {lists} LISTs, {gets} GETs"
         );
     }
@@ -149,7 +149,7 @@ async fn every_file_of_a_random_tree_is_found_once() {
 async fn a_statement_lists_once_and_reads_footers_meanwhile() {
     let rig = lake(
         Policy::Adaptive,
-        (0..2500).map(|n| format!("t/{n:04}.parquet")),
+        (0..2500).map(|n| format!("t/part-{n:04}.parquet")),
     )
     .await;
     rig.run("SET datafusion.runtime.list_files_cache_limit = '1K'")

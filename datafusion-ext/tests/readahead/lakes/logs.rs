@@ -40,7 +40,7 @@ async fn a_log_is_found_past_the_first_page_and_after_the_table_was_created() {
     for path in paths {
         put(&rig.store, &path, &tiny()).await;
     }
-    let table = "t (id BIGINT, \"A\" VARCHAR) STORED AS PARQUET PARTITIONED BY (\"A\")";
+    let table = "t (id BIGINT, \"A\" VARCHAR) STORED AS PARQUET PARTITIONED BY (A)";
     rig.run(&format!(
         "CREATE EXTERNAL TABLE {table} LOCATION '{STORE}/t/'"
     ))

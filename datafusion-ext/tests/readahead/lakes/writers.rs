@@ -101,8 +101,9 @@ async fn a_glob_takes_files_and_folders_and_lists_from_its_fixed_prefix() {
                 .requests()
                 .into_iter()
                 .filter(|r| r.kind == Kind::List);
+            let is_log = |path: &Path| path.filename().unwrap().starts_with(['_', '.']);
             assert!(
-                lists.all(|list| list.path.prefix_matches(&prefix.into())),
+                lists.all(|list| list.path.prefix_matches(&prefix.into()) || is_log(&list.path)),
                 "{way:?}, {glob}"
             );
         }

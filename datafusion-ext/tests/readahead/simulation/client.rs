@@ -84,6 +84,7 @@ fn run(scenario: &Scenario, lake: &Lake, prints_requests: bool) -> Played {
         );
         if scenario.size("readahead.cache") > Some(0) {
             // The cache stays reserved until somebody wants its memory.
+            sleep(Duration::from_millis(1)).await;
             client.intrude();
         }
         client.rig.assert_idle().await;
