@@ -24,7 +24,7 @@ pub(super) struct Buffer {
 
 struct BufferedPiece {
     piece: Piece,
-    /// Bytes that the decoder has not taken: wasted, if it never does.
+    /// Bytes that the decoder has not taken: wasted, if it never does. Stock reads gaps too.
     untaken: u64,
     has_arrived: bool,
 }
@@ -73,8 +73,10 @@ impl Buffer {
     pub(super) fn insert(&mut self, piece: Piece) {
         self.requested.insert(piece.range.clone());
         self.held += piece.held;
+        let wanted = self.unread.overlapping(&piece.range);
+        let wanted = wanted.map(|unread| overlap(unread, &piece.range));
         let buffered = BufferedPiece {
-            untaken: piece.range.end - piece.range.start,
+            untaken: wanted.map(|range| range.end - range.start).sum(),
             has_arrived: false,
             piece,
         };

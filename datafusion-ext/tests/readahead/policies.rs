@@ -197,3 +197,20 @@ async fn explain_analyze_shows_the_policy_and_its_metrics() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_gap_that_stock_reads_too_is_not_called_waste() {
+    let (file, sql) = (Layout::small(40).file(), "SELECT id, payload FROM t");
+    let key = footer(&file).row_group(39).column(1).byte_range().0;
+    for policy in policies() {
+        let rig = Rig::new(policy).with_file(&file).await;
+        let metrics = rig.run(sql).await.metrics;
+        let mut gets = rig.store.requests().into_iter();
+        assert!(gets.any(|get| get.range.contains(&key)), "{policy}");
+        assert_eq!(
+            (metrics.bytes_wasted, metrics.bytes_ahead > 0),
+            (0, true),
+            "{policy}"
+        );
+    }
+}
