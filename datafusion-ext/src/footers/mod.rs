@@ -349,8 +349,11 @@ impl Footers {
             false => footer,
         };
         self.guess.lock().learn(file.size - needed, file.size);
-        // The statement's own scan is better served by a read of its columns' part.
-        if needed < tail.range().start && self.purpose == Use::Footers {
+        // The statement's own scan is better served by a read of its columns' part. But a
+        // pushed filter skips pages by an index that is there, and may not ask for it.
+        let parquet = &self.access.environment.options.execution.parquet;
+        let wants_index = self.purpose == Use::Footers || parquet.pushdown_filters;
+        if needed < tail.range().start && wants_index {
             drop(tail);
             let end = self.read_end(file, needed, requester).await?;
             tail = self.complete(file, end, requester).await?;

@@ -121,7 +121,6 @@ impl Scenario {
         let mut settings = self.settings.clone();
         settings.retain(|(key, _)| key.ends_with("batch_size") || key.ends_with("filters"));
         Self {
-            partitions: self.partitions,
             settings,
             ..Self::calm(self.query)
         }

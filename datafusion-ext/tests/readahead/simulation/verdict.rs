@@ -14,7 +14,7 @@ use super::scenario::{Scenario, Settings};
 use super::world::{Change, Moment, Trouble};
 use crate::support::*;
 
-/// The order in which batches come decides how many of them a TopK holds.
+/// Beyond twice `off`'s, since a query that starts again has two plans for a moment.
 const OPERATORS_SLACK: usize = 32 << 10;
 /// All files together, our own state, and the store's log of a run with many retries.
 const HEAP_SLACK: usize = 512 << 10;
@@ -51,7 +51,7 @@ pub(super) struct Judge<'a> {
     prints_requests: bool,
     /// Seeds share these, so that `off` runs only when one needs an excuse.
     right_rows: HashMap<(&'static str, Option<Replacement>), Rows>,
-    peaks_of_off: HashMap<(&'static str, usize, Settings), Peaks>,
+    peaks_of_off: HashMap<(&'static str, Settings), Peaks>,
 }
 
 impl<'a> Judge<'a> {
@@ -127,15 +127,16 @@ impl<'a> Judge<'a> {
             "{peaks:?}"
         );
         assert!(peaks.cache <= limit("readahead.cache"), "{peaks:?}");
-        if !scenario.query.needs_memory {
+        // With more partitions, what operators hold depends on the order in which batches come.
+        if !scenario.query.needs_memory || scenario.partitions > 1 {
             return;
         }
         let calm = scenario.calm_alike();
-        let key = (calm.query.template, calm.partitions, calm.settings.clone());
+        let key = (calm.query.template, calm.settings.clone());
         let off =
             *(self.peaks_of_off.entry(key)).or_insert_with(|| play(&calm, self.lake, false).peaks);
         assert!(
-            peaks.operators <= off.operators + OPERATORS_SLACK
+            peaks.operators <= 2 * off.operators + OPERATORS_SLACK
                 && peaks.heap <= off.heap + HEAP_SLACK,
             "{peaks:?} against {off:?}"
         );
@@ -149,7 +150,9 @@ impl<'a> Judge<'a> {
         }
         let off_fails = |scenario: &Scenario| self.rows_under_off(scenario).is_none();
         assert!(
-            off_fails(scenario)
+            // Which requests meet that trouble depends on those that came before.
+            scenario.world.troubles.iter().any(Trouble::is_flaky)
+                || off_fails(scenario)
                 || without_lucky_limit(scenario).is_some_and(|whole| off_fails(&whole)),
             "`off` passes, yet: {error}"
         );

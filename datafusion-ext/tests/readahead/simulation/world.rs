@@ -1,7 +1,7 @@
 //! A store and what goes wrong with it.
 //!
-//! A fault belongs to a range, a file, a period or a crowd, and never to a request's place in the
-//! log. So `off`, which sends other requests, meets the same world.
+//! A fault belongs to a range, a file, a period or a crowd, and but for `Flaky` never to a request's
+//! place in the log. So `off`, which sends other requests, meets the same world.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -258,6 +258,10 @@ impl Trouble {
                 failures: rng.random_range(1..4),
             },
         }
+    }
+
+    pub(super) fn is_flaky(&self) -> bool {
+        matches!(self, Self::Flaky { .. })
     }
 
     pub(super) fn is_lasting(&self) -> bool {
