@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource};
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::Result as ParquetResult;
@@ -31,6 +32,7 @@ use crate::memory::Account;
 use crate::metrics::Metrics;
 use crate::read_hint::read_hint_of;
 use crate::settings::Settings;
+use crate::table_source::parquet_source_of;
 
 impl FetchPolicy for Engine {
     fn start_scan(
@@ -71,6 +73,7 @@ impl FetchPolicy for Engine {
             caches: Arc::clone(&task.runtime_env().cache_manager),
             cache: Cache::shared(&self.cache, settings.cache, task.memory_pool()),
             identities: Arc::clone(&self.identities),
+            filters_pages: filters_pages(config),
             store,
             metrics,
             runtime,
@@ -101,6 +104,13 @@ impl FetchPolicy for Engine {
         scan.step(|state, conditions| state.scheduler.start(conditions));
         Ok(Some(Arc::new(ScanHook(scan))))
     }
+}
+
+fn filters_pages(scan: &FileScanConfig) -> bool {
+    parquet_source_of(scan).is_some_and(|source| {
+        let options = &source.table_parquet_options().global;
+        options.pushdown_filters && options.enable_page_index && source.filter().is_some()
+    })
 }
 
 /// Closes the scan on drop, since its previews keep it alive.

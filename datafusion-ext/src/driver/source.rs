@@ -39,6 +39,8 @@ pub(super) struct Io {
     pub(super) caches: Arc<CacheManager>,
     pub(super) cache: Option<Cache>,
     pub(super) identities: Arc<Identities>,
+    /// Whether a pushed filter lets the scan skip pages, given an offset index.
+    pub(super) filters_pages: bool,
     pub(super) runtime: Handle,
 }
 
@@ -255,6 +257,27 @@ impl Source {
         self.metadata.get_or_try_init(read).await.cloned()
     }
 
+    /// Stock caches every index with its footer. So the scan asks for none only to skip pages by.
+    async fn with_offset_index(
+        self: &Arc<Self>,
+        metadata: Arc<ParquetMetaData>,
+    ) -> Result<Arc<ParquetMetaData>> {
+        let mut chunks = metadata
+            .row_groups()
+            .iter()
+            .flat_map(|group| group.columns());
+        if !self.io.filters_pages || !chunks.any(|chunk| chunk.offset_index_offset().is_some()) {
+            return Ok(metadata);
+        }
+        let leaves = Vec::from_iter(0..metadata.file_metadata().schema_descr().num_columns());
+        let source = Arc::clone(self);
+        let read = move |ranges| async move { source.get_directly(ranges).await };
+        match self.slot.load_page_index(&metadata, &[], &leaves, read) {
+            Some(load) => load.await,
+            None => Ok(metadata),
+        }
+    }
+
     async fn read_metadata(
         self: &Arc<Self>,
         options: Option<&ArrowReaderOptions>,
@@ -262,7 +285,9 @@ impl Source {
         let mut lease = self.readers.lease(None).await?;
         self.cached.get_or_init(|| self.find_cache(&mut lease));
         if self.slot.is_taken() {
-            return lease.reader().get_metadata(options).await;
+            let metadata = lease.reader().get_metadata(options).await?;
+            drop(lease);
+            return self.with_offset_index(metadata).await;
         }
         drop(lease);
         let (source, options) = (Arc::clone(self), options.cloned());

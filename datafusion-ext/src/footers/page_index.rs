@@ -54,7 +54,7 @@ struct IndexPart {
 
 impl FooterSlot {
     /// `metadata` with the column index of the leaves `filtered`, and the offset index of those
-    /// and of `used`. `None` if it has an index, or if the footer is not ours and may be encrypted.
+    /// and of `used`. `None` if the footer has its index, or is not ours and may be encrypted.
     pub(crate) fn load_page_index<F>(
         &self,
         metadata: &Arc<ParquetMetaData>,
@@ -66,7 +66,7 @@ impl FooterSlot {
         F: Future<Output = Result<Vec<Bytes>>> + Send,
     {
         let (access, footer) = (&self.footers.get()?.access, self.footer.get()?);
-        if metadata.page_index().is_some() {
+        if footer.metadata.page_index().is_some() {
             return None;
         }
         let (version, digest) = (footer.fingerprint.version, footer.digest);

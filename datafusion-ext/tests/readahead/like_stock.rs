@@ -173,3 +173,25 @@ async fn optimistic_planning_runs_a_volatile_aggregate_as_often_as_off() {
         runs_as_often_as_under_off(sql).await;
     }
 }
+
+/// No bound prunes by this filter, and the index is too large to come with the footer.
+#[tokio::test(start_paused = true)]
+async fn a_pushed_filter_skips_the_pages_that_it_skips_in_stock() {
+    let layout = Layout {
+        page_rows: 1,
+        ..Layout::megabytes(8)
+    };
+    let (file, sql) = (layout.file(), "SELECT payload FROM t WHERE id % 100 = 99");
+    let bytes_under = async |policy| {
+        let rig = Rig::new(policy).with_pushdown(true).with_budget(0);
+        let rig = rig.with("datafusion.execution.parquet.metadata_size_hint", 64);
+        let rig = rig.with_file(&file).await;
+        assert_eq!(rig.run(sql).await.rows.0.len(), 8);
+        rig.store.stats().bytes
+    };
+    let off = bytes_under(Policy::Off).await;
+    for policy in [Policy::Pipelined, Policy::Adaptive] {
+        let bytes = bytes_under(policy).await;
+        assert!(bytes < off + MB, "{policy}: {bytes} against {off}");
+    }
+}
