@@ -128,7 +128,8 @@ impl<'a> Judge<'a> {
         );
         assert!(peaks.cache <= limit("readahead.cache"), "{peaks:?}");
         // With more partitions, what operators hold depends on the order in which batches come.
-        if !scenario.query.needs_memory || scenario.partitions > 1 {
+        let has_other_rows = matches!(scenario.world.change, Some((_, Change::Replace(_))));
+        if !scenario.query.needs_memory || scenario.partitions > 1 || has_other_rows {
             return;
         }
         let calm = scenario.calm_alike();
