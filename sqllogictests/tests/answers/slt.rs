@@ -209,7 +209,9 @@ fn our_slt_files_pass_under_every_policy() {
     scripts.sort();
     let (server, fixtures) = (Server::from_env(), fixtures());
     let mut failures = Vec::new();
-    for setup in Setup::all() {
+    // Tiny limits take minutes on a real server, and show nothing more of it.
+    let setups = Setup::all().filter(|setup| server.is_none() || setup.budget.is_none());
+    for setup in setups {
         let mut activity = Activity::default();
         for script in &scripts {
             let runtime = tokio::runtime::Builder::new_current_thread()
