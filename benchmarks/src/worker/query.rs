@@ -38,6 +38,8 @@ impl Session {
             _ => (false, false),
         };
         let plan = frame.create_physical_plan().await?;
+        // Its statement holds the small files that it opened and did not scan.
+        drop(frame);
         let stream = execute_stream(Arc::clone(&plan), self.ctx.task_ctx())?;
         let mut reply = match query.mode {
             Mode::Collect => collect(stream, &stopwatch).await?,
