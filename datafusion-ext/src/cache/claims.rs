@@ -55,7 +55,7 @@ pub(super) struct Claim<'a> {
 }
 
 impl InFlight {
-    /// InFlight those of the `missing` ranges that nobody has. Returns the requests for the others.
+    /// Claims those of the `missing` ranges that nobody has. Returns the requests for the others.
     ///
     /// `missing` runs under the lock, or a request could end between the look at the cache and this.
     pub(super) fn claim<'a>(

@@ -16,7 +16,7 @@ use object_store::{
 use parking_lot::Mutex;
 
 use super::{Segment, Transfer, Version, VersionCheck, checked_get};
-use crate::layout::{STOCK_GAP, STOCK_GETS};
+use crate::layout::{STOCK_GETS, gets_of};
 
 /// The call that a reader is serving, and what its responses have shown.
 #[derive(Debug, Default)]
@@ -78,15 +78,8 @@ impl ObjectStore for Tap {
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let mut sorted = ranges.to_vec();
         sorted.sort_unstable_by_key(|range| range.start);
-        let mut gets: Vec<Range<u64>> = vec![];
-        for range in sorted {
-            match gets.last_mut() {
-                Some(get) if range.start <= get.end.saturating_add(STOCK_GAP) => {
-                    get.end = get.end.max(range.end);
-                }
-                _ => gets.push(range),
-            }
-        }
+        let span = |get: &[Range<u64>]| get[0].start..get.iter().fold(0, |end, r| end.max(r.end));
+        let gets = Vec::from_iter(gets_of(&sorted).map(span));
         // Responses without an ETag say too little to give up the store's own way for.
         if gets.len() > 1 && self.check.is_unnamed() {
             return self.inner.get_ranges(path, ranges).await;
