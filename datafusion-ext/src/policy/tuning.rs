@@ -98,6 +98,8 @@ pub(crate) struct Tuning {
     /// With fewer timely answers than this for each late one, the store throttles.
     /// S3's own scatter makes about one in fifty late.
     pub(crate) timely_per_late: usize,
+    /// Fewer late answers than this say nothing.
+    pub(crate) least_late: usize,
     /// Answers count for this many overdue waits: enough for a trickle of refusals to show.
     pub(crate) waits_remembered: u32,
     /// After a cut the limit first grows by one part in this many, so that few are refused again.
@@ -190,6 +192,7 @@ pub(crate) const TUNING: Tuning = Tuning {
     timer_slack: Duration::from_millis(10),
     review_interval: [Duration::from_millis(5), Duration::from_millis(25)],
     timely_per_late: 7,
+    least_late: 3,
     waits_remembered: 3,
     first_probe_parts: 8,
     hops: 3,

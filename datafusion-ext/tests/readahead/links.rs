@@ -250,3 +250,22 @@ async fn a_server_that_forbids_a_crowd_is_read_if_off_can_read_it() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_store_whose_answers_are_uneven_is_not_taken_for_throttling() {
+    let folder = Layout::megabytes(2).files(12);
+    for (files, partitions) in [(std::slice::from_ref(&*GROUPS), 1), (&folder, 2)] {
+        let session = async |policy| {
+            let store = SimStore::new(Arc::new(InMemory::new()), Profile::Upstream);
+            let rig = Rig::on(store, policy).with_partitions(partitions);
+            let (rig, mut costs) = (rig.with_table("t", files).await, vec![]);
+            for _ in 0..12 {
+                costs.push(rig.cost(AGGREGATE).await);
+            }
+            costs
+        };
+        let (off, ours) = (session(Policy::Off).await, session(Policy::Adaptive).await);
+        let total = |costs: &[Cost]| costs.iter().map(|cost| cost.time).sum::<Duration>();
+        assert!(3 * total(&ours) <= total(&off), "{ours:?} against {off:?}");
+    }
+}

@@ -127,6 +127,7 @@ impl Controller {
             received: 0,
             is_hedged: false,
             is_stalled: false,
+            is_slow: false,
             is_overdue: false,
         };
         self.flights.insert(ticket, flight);

@@ -3,6 +3,7 @@
 //! [`admission`] starts requests, and [`review`] judges those that are slow.
 
 mod admission;
+mod lateness;
 mod review;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 use super::crowd::Crowd;
 use super::link::{Estimate, Link};
 use crate::policy::TUNING;
-use review::Lateness;
+use lateness::Lateness;
 
 /// Requests are served in the order of their tickets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -96,6 +97,8 @@ struct Flight {
     received: u64,
     is_hedged: bool,
     is_stalled: bool,
+    /// Whether it has waited a back-off longer than usual, and then whether a later one has passed it.
+    is_slow: bool,
     is_overdue: bool,
 }
 
@@ -131,6 +134,8 @@ pub(super) struct Controller {
     crowd: Crowd,
     /// As it was before failures that may yet turn out to be their objects' own.
     crowd_before_failures: Option<Crowd>,
+    /// The same for lateness, with the number that the store then served at once.
+    crowd_before_lateness: Option<(Crowd, usize)>,
     lateness: Lateness,
     tickets: u64,
     requests: BTreeMap<Ticket, RequestState>,
@@ -158,6 +163,7 @@ impl Controller {
             link: Link::new(is_local),
             crowd: Crowd::default(),
             crowd_before_failures: None,
+            crowd_before_lateness: None,
             lateness: Lateness::default(),
             tickets: 0,
             requests: BTreeMap::new(),
@@ -241,6 +247,9 @@ impl Controller {
             self.link.record_first_byte(flight.sent, now);
             self.hedge_credit = (self.hedge_credit + 1).min(TUNING.first_requests);
             self.lateness.record_answer_to(flight.sent);
+            if !flight.is_slow {
+                self.lateness.record_outcome(flight.peers, false);
+            }
             if !flight.is_overdue {
                 self.lateness.record_timely(flight.sent, now);
                 self.crowd.record_answer(self.gets, now);
@@ -306,6 +315,7 @@ impl Controller {
         let is_refusal = now - flight.sent < self.estimate().latency / 2;
         let served = if is_refusal { others } else { peers * 3 / 4 };
         (self.crowd_before_failures).get_or_insert_with(|| self.crowd.clone());
+        self.crowd_before_lateness = None;
         self.crowd.cut(served, Duration::ZERO, now);
         self.crowd.record_refusals(1);
         Some(is_refusal)

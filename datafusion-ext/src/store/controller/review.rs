@@ -3,57 +3,16 @@
 //! | Seen | Means | Then |
 //! |---|---|---|
 //! | Many are a back-off late, the others on time | throttling | fewer requests |
+//! | As many are late when few are in flight | an uneven store | no fewer after all |
 //! | All move, but too slowly to end in time | a thin link | fewer bytes |
 //! | One is silent while its peers are answered | a straggler | a hedge |
 //! | One is silent for very long | it may hang | the decoder asks too |
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::{Class, Controller, Signal, Ticket};
+use super::{Class, Controller, Lateness, Signal, Ticket};
 use crate::policy::TUNING;
-
-/// How the latest requests have fared.
-#[derive(Debug, Default)]
-pub(super) struct Lateness {
-    /// When each of the late ones became overdue.
-    late: VecDeque<Instant>,
-    /// What came before has been answered by a cut.
-    judged_at: Option<Instant>,
-    /// The waits of those that were answered in time, in the order of their ends.
-    served: VecDeque<Range<Instant>>,
-    /// When the latest request was sent that has been answered.
-    overtaken: Option<Instant>,
-    /// How many were served at the first of the cuts that have not yet ended the lateness.
-    before_cuts: Option<usize>,
-    pub(super) stalled: usize,
-}
-
-impl Lateness {
-    pub(super) fn record_answer_to(&mut self, sent: Instant) {
-        self.overtaken = self.overtaken.max(Some(sent));
-    }
-
-    pub(super) fn record_timely(&mut self, sent: Instant, now: Instant) {
-        if self.served.len() >= TUNING.most_requests {
-            self.served.pop_front();
-        }
-        self.served.push_back(sent..now);
-    }
-
-    /// The most requests that the store has served at once.
-    fn most_served(&self) -> usize {
-        let waits = self.served.iter();
-        let mut changes: Vec<_> = waits.flat_map(|w| [(w.start, 1), (w.end, -1)]).collect();
-        changes.sort_unstable();
-        let counts = changes.iter().scan(0, |count: &mut isize, (_, change)| {
-            *count += change;
-            Some(*count)
-        });
-        counts.max().map_or(0, isize::unsigned_abs)
-    }
-}
 
 impl Controller {
     /// The task of `ticket` has run, `delay` later than it meant to.
@@ -83,10 +42,14 @@ impl Controller {
         let connecting = self.link.time_to_connect() * u32::from(flight.must_connect);
         // A queue delays answers too, but keeps their order.
         let half_trip = self.link.estimate().latency / 2;
-        let is_overdue = self.requests[&ticket].ask.is_typical
+        let is_overtaken = self.lateness.overtaken > Some(flight.sent + half_trip);
+        let is_slow = self.requests[&ticket].ask.is_typical
             && flight.answered.is_none()
-            && self.lateness.overtaken > Some(flight.sent + half_trip)
             && flight.silence() > patience + connecting;
+        if is_slow && !std::mem::replace(&mut flight.is_slow, true) {
+            self.lateness.record_outcome(flight.peers, true);
+        }
+        let is_overdue = is_slow && is_overtaken;
         if is_overdue && !std::mem::replace(&mut flight.is_overdue, true) {
             self.lateness.late.push_back(now);
         }
@@ -119,12 +82,15 @@ impl Controller {
         served.retain(|wait| is_recent(&wait.end));
         let is_new = |wait: &&Range<Instant>| Some(wait.end) > judged_at;
         let (late, timely) = (late.len(), served.iter().filter(is_new).count());
+        self.undo_needless_cuts();
         // A store that has throttled once is believed sooner.
         let per_late = TUNING.timely_per_late * if self.crowd.is_cut() { 3 } else { 1 };
-        if timely < 2 || late < 3 || late * per_late < timely {
-            if late == 0 && timely >= self.limit() {
-                self.lateness.before_cuts = None;
-            }
+        if timely < 2 || late < TUNING.least_late || late * per_late < timely {
+            return;
+        }
+        let most_served = self.lateness.most_served();
+        let expected = self.lateness.base_rate(most_served) * (late + timely) as f64;
+        if ((late - TUNING.least_late) as f64) < 2.0 * expected {
             return;
         }
         self.lateness.late.clear();
@@ -132,10 +98,9 @@ impl Controller {
         let gets = |ticket| self.requests[ticket].ask.gets;
         let in_time = self.gets - overdue.iter().map(gets).sum::<usize>();
         // The late ones may have held up their scans, so that few are in flight by now.
-        let served = in_time.max(self.lateness.most_served());
-        // If half as many requests are as late, their number is not the cause.
-        if served <= *self.lateness.before_cuts.get_or_insert(served) / 2 && late < timely {
-            return;
+        let served = in_time.max(most_served);
+        if !self.crowd.is_cut() {
+            self.crowd_before_lateness = Some((self.crowd.clone(), most_served));
         }
         let crowds = [Some(&mut self.crowd), self.crowd_before_failures.as_mut()];
         for crowd in crowds.into_iter().flatten() {
@@ -147,6 +112,18 @@ impl Controller {
             if self.gets > self.limit() && !self.is_within_floor(ticket) {
                 self.send_back(ticket);
             }
+        }
+    }
+
+    /// If half as many requests are late often enough to pass for throttled, their number is not the cause.
+    fn undo_needless_cuts(&mut self) {
+        let is_uneven = |(_, served): &mut (_, usize)| {
+            self.lateness.base_rate(*served) * TUNING.timely_per_late as f64 >= 1.0
+        };
+        if let Some((crowd, _)) = self.crowd_before_lateness.take_if(is_uneven)
+            && self.crowd.is_cut()
+        {
+            self.crowd = crowd;
         }
     }
 

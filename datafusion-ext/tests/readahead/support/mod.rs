@@ -13,6 +13,7 @@ use datafusion_readahead::{Policy, ReadAhead, Tables};
 use object_store::memory::InMemory;
 use readahead_sim::{Kind, Profile, Quirk, Request, SimStore};
 
+pub(crate) use cost::Cost;
 pub(crate) use files::{Difference, GROUPS, Layout, footer, properties, row_group, write};
 pub(crate) use pool::{OwnPool, pools};
 pub(crate) use rig::{Answer, Rig, Rows, Running, STORE};
