@@ -8,7 +8,10 @@ pub(crate) struct Known {
     pub(crate) reason: &'static str,
 }
 
-const KNOWN: [Known; 4] = [
+const STRAY_FILE: &str =
+    "stock drops the rows of a file outside the partition folders, and says nothing";
+
+const KNOWN: [Known; 6] = [
     Known {
         file: "create_external_table.slt",
         lines: &[189],
@@ -17,9 +20,21 @@ const KNOWN: [Known; 4] = [
     },
     Known {
         file: "listing_table_partitions.slt",
-        lines: &[110, 118, 126, 132, 138],
-        answer: "stale.parquet lies in no folder named year=",
-        reason: "stock drops the rows of a file outside the partition folders, and says nothing",
+        lines: &[110, 118],
+        answer: "\"stale\"",
+        reason: STRAY_FILE,
+    },
+    Known {
+        file: "listing_table_partitions.slt",
+        lines: &[132],
+        answer: "\"4\"",
+        reason: STRAY_FILE,
+    },
+    Known {
+        file: "listing_table_partitions.slt",
+        lines: &[138],
+        answer: "NULL",
+        reason: STRAY_FILE,
     },
     Known {
         file: "parquet.slt",

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion::datasource::file_format::FileFormat;
-use datafusion::datasource::listing::{ListingTableUrl, PartitionedFile};
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::logical_expr::Expr;
 use futures::future::{join_all, try_join_all};
 use object_store::ObjectMeta;
@@ -18,21 +18,13 @@ use super::format::Votes;
 use super::partitions::{PartitionFilter, infer_columns};
 use super::plain_parquet;
 use super::rule::Rule;
-use super::source::{Contents, UrlSource, Want};
+use super::source::{Contents, Selection, UrlSource, Want};
 use super::summaries::SummaryReader;
 use crate::footers::Footers;
 use crate::tables::Location;
 
 /// As many as DataFusion infers partition columns from.
 const FILES_FOR_PARTITIONS: usize = 10;
-
-/// The files that one filter keeps.
-#[derive(Debug)]
-pub(super) struct Selection {
-    pub(super) files: Vec<PartitionedFile>,
-    /// How many of those that were listed it leaves out.
-    pub(super) pruned: usize,
-}
 
 #[derive(Debug)]
 pub(crate) struct Files {
@@ -115,17 +107,15 @@ impl Files {
             return Ok(known);
         }
         let listed = self.list(rule, std::slice::from_ref(filter), None).await?;
-        let (mut files, mut pruned) = (vec![], 0);
-        for (source, contents) in self.sources.iter().zip(&listed) {
-            let (mut kept, left_out) = source.select(contents, rule, filter).await?;
-            files.append(&mut kept);
-            pruned += left_out;
+        let mut selection = Selection::default();
+        for (source, listed) in self.sources.iter().zip(&listed) {
+            source.select(listed, rule, filter, &mut selection).await?;
         }
         if self.sources.len() > 1 {
             let mut seen = HashSet::new();
-            files.retain(|file| seen.insert(file.object_meta.location.clone()));
+            (selection.files).retain(|file| seen.insert(file.object_meta.location.clone()));
         }
-        let selection = Arc::new(Selection { files, pruned });
+        let selection = Arc::new(selection);
         (self.selections.lock()).push((filter.filters.clone(), Arc::clone(&selection)));
         Ok(selection)
     }
@@ -184,8 +174,7 @@ impl Files {
             needs_footer: summaries.is_some(),
         };
         let contents = source.contents(want).await?;
-        let (files, _) = source.select(&contents, rule, &everything[0]).await?;
-        let files: Vec<_> = files.into_iter().map(|file| file.object_meta).collect();
+        let files = source.all(&contents, rule).await?;
         // A job that wrote no rows leaves only empty files, and in stock a table with no columns.
         let listed = &contents.listing.files;
         if files.is_empty() && (listed.is_empty() || listed.iter().any(|file| file.size > 0)) {
@@ -222,8 +211,7 @@ impl Files {
                 first.or(contents.listing.files.last().cloned()),
             ));
         }
-        let (files, _) = source.select(contents, &rule, &everything).await?;
-        let mut files: Vec<_> = files.into_iter().map(|file| file.object_meta).collect();
+        let mut files = source.all(contents, &rule).await?;
         if let Some(position) = files.iter().position(|file| Some(file) == first.as_ref()) {
             files[..=position].rotate_right(1);
         }

@@ -111,7 +111,7 @@ fn declared_groups(
     let keep = |group: FileGroup| {
         let mut kept = FileGroup::default();
         for file in group.into_inner() {
-            if filter.admits_values(&file.partition_values)? {
+            if filter.admits(&file.partition_values, &[])? {
                 kept.push(file);
             }
         }

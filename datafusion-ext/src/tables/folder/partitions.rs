@@ -1,13 +1,16 @@
 //! Columns from the names of folders, and filters on them. Values are compared, never names.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
-use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::datasource::listing::helpers::{
+    evaluate_partition_prefix, expr_applicable_for_cols,
+};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -29,17 +32,17 @@ fn pairs<'a>(root: &Path, folder: &'a Path) -> impl Iterator<Item = (Cow<'a, str
     pairs.map(|(name, value)| (unescape(name), unescape(value)))
 }
 
-/// The partition columns of a table whose first `files` these are.
+/// The partition columns of a table whose first `files` these are. Some may lie above the others.
 pub(super) fn infer_columns(root: &Path, files: &[Path]) -> Result<Vec<String>> {
     let names = |file: &Path| -> Vec<String> {
         let folder = file.parent().unwrap_or_default();
         pairs(root, &folder).map(|(name, _)| name.into()).collect()
     };
-    let Some(first) = files.first() else {
+    let Some(first) = files.iter().min_by_key(|file| Reverse(names(file).len())) else {
         return Ok(vec![]);
     };
     let columns = names(first);
-    match files.iter().find(|file| names(file) != columns) {
+    match files.iter().find(|file| !columns.starts_with(&names(file))) {
         Some(other) => {
             let mut both = [columns, names(other)];
             both.sort();
@@ -60,10 +63,10 @@ pub(super) fn as_strings(names: Vec<String>) -> Vec<(String, DataType)> {
 pub(super) struct PartitionFilter {
     columns: SchemaRef,
     null_name: String,
-    /// Each with the positions of the columns that it needs.
-    conditions: Vec<(Arc<dyn PhysicalExpr>, Vec<usize>)>,
-    /// The same conditions, by which two scans are known to want the same files.
+    /// The scan's filters on them, by which two scans are known to want the same files.
     pub(super) filters: Vec<Expr>,
+    /// The parts of those filters, each with the columns that it needs.
+    conditions: Vec<(Arc<dyn PhysicalExpr>, Vec<String>)>,
     /// Whether some filter of the scan needs the files' own columns.
     pub(super) needs_rows: bool,
 }
@@ -84,7 +87,7 @@ impl PartitionFilter {
         let logical = DFSchema::try_from(Arc::clone(&schema))?;
         let condition = |filter: &Expr| {
             let used = filter.column_refs().into_iter();
-            let used = used.filter_map(|column| schema.index_of(&column.name).ok());
+            let used = used.map(|column| column.name.clone());
             let physical = session.create_physical_expr(filter.clone(), &logical)?;
             Ok((physical, used.collect()))
         };
@@ -119,47 +122,58 @@ impl PartitionFilter {
         }
     }
 
-    /// Whether a file with these partition values is wanted.
-    pub(super) fn admits_values(&self, values: &[ScalarValue]) -> Result<bool> {
-        self.admits(&Vec::from_iter(values.iter().cloned().map(Some)))
-    }
-
-    /// Each column's value, if the path to `folder` has one.
-    fn values(&self, root: &Path, folder: &Path) -> Result<Vec<Option<ScalarValue>>> {
+    /// Each column's value in `folder`, and the columns that are null because its path lacks them.
+    pub(super) fn values(
+        &self,
+        root: &Path,
+        folder: &Path,
+    ) -> Result<(Vec<ScalarValue>, Vec<String>)> {
         let pairs: Vec<_> = pairs(root, folder).collect();
-        let value = |column: &Arc<Field>| {
+        let (mut values, mut lacking) = (vec![], vec![]);
+        for column in self.columns.fields() {
             let (name, kind) = (column.name(), column.data_type());
             let pair = (pairs.iter().find(|(key, _)| key == name))
                 .or_else(|| pairs.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)));
-            let value = pair.map(
-                |(_, text)| match *text == self.null_name && !text.is_empty() {
-                    true => ScalarValue::try_new_null(kind),
-                    false => ScalarValue::try_from_string(text.to_string(), kind),
-                },
-            );
-            (value.transpose()).map_err(|e| e.context(format!("Cannot read {name} from {folder}/")))
-        };
-        self.columns.fields().iter().map(value).collect()
+            let value = match pair {
+                Some((_, text)) => self.parse(name, kind, text),
+                None => {
+                    lacking.push(name.clone());
+                    ScalarValue::try_new_null(kind)
+                }
+            };
+            values
+                .push(value.map_err(|e| e.context(format!("Cannot read {name} from {folder}/")))?);
+        }
+        Ok((values, lacking))
     }
 
-    /// Whether `values` meet every condition that they can decide.
-    fn admits(&self, values: &[Option<ScalarValue>]) -> Result<bool> {
+    fn parse(&self, name: &str, kind: &DataType, text: &str) -> Result<ScalarValue> {
+        if text == self.null_name && !text.is_empty() {
+            return ScalarValue::try_new_null(kind);
+        }
+        ScalarValue::try_from_string(text.into(), kind).or_else(|error| {
+            // As DuckDB and scripts write a null.
+            let is_null = text.is_empty() || text.eq_ignore_ascii_case("null");
+            // What is no value is not the one that a filter asks for.
+            let column = [(name.to_owned(), kind.clone())];
+            match is_null || evaluate_partition_prefix(&column, &self.filters).is_some() {
+                true => ScalarValue::try_new_null(kind),
+                false => Err(error),
+            }
+        })
+    }
+
+    /// Whether `values` meet every condition that needs none of the `unknown` columns.
+    pub(super) fn admits(&self, values: &[ScalarValue], unknown: &[String]) -> Result<bool> {
         if self.conditions.is_empty() {
             return Ok(true);
         }
-        let array = |(value, column): (&Option<ScalarValue>, &Arc<Field>)| match value {
-            Some(value) => value.to_array(),
-            None => ScalarValue::try_new_null(column.data_type())?.to_array(),
-        };
-        let arrays = values.iter().zip(self.columns.fields()).map(array);
+        let arrays = values.iter().map(ScalarValue::to_array);
         let row = RecordBatch::try_new(Arc::clone(&self.columns), arrays.collect::<Result<_>>()?)?;
         for (condition, used) in &self.conditions {
-            if used.iter().all(|column| values[*column].is_some()) {
+            if !used.iter().any(|column| unknown.contains(column)) {
                 let holds = condition.evaluate(&row)?.into_array(1)?;
-                if holds
-                    .as_boolean_opt()
-                    .is_none_or(|holds| holds.true_count() == 0)
-                {
+                if holds.as_boolean_opt().map_or(0, |holds| holds.true_count()) == 0 {
                     return Ok(false);
                 }
             }
@@ -169,30 +183,10 @@ impl PartitionFilter {
 
     /// `false` only if the scan wants no file in `folder` or below it.
     pub(super) fn may_keep(&self, root: &Path, folder: &Path) -> bool {
-        self.conditions.is_empty()
-            || (self
-                .values(root, folder)
-                .and_then(|values| self.admits(&values)))
-            .unwrap_or(true)
-    }
-
-    /// The partition values of `file`, if the scan wants it.
-    pub(super) fn keep(&self, root: &Path, file: &Path) -> Result<Option<Vec<ScalarValue>>> {
-        let values = self.values(root, &file.parent().unwrap_or_default())?;
-        if !self.admits(&values)? {
-            return Ok(None);
-        }
-        let present = |(value, column): (Option<_>, &Arc<Field>)| {
-            value.ok_or_else(|| {
-                plan_datafusion_err!(
-                    "{file} lies in no folder named {}=…, as the table's other files do. Move it, \
-                     or leave it out with a glob, or if it is in a plain subfolder with \
-                     datafusion.execution.listing_table_ignore_subdirectory",
-                    column.name()
-                )
-            })
+        let admits = || {
+            let (values, lacking) = self.values(root, folder)?;
+            self.admits(&values, &lacking)
         };
-        let values = values.into_iter().zip(self.columns.fields()).map(present);
-        values.collect::<Result<_>>().map(Some)
+        self.conditions.is_empty() || admits().unwrap_or(true)
     }
 }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Fields, SchemaRef};
 use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
 use datafusion::common::stats::Precision;
-use datafusion::common::{Constraints, Result, Statistics, project_schema};
+use datafusion::common::{Constraints, Result, Statistics, plan_err, project_schema};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfigBuilder, FileSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -24,6 +24,7 @@ use super::files::Files;
 use super::fit::{CheckedReaders, Fit, in_table};
 use super::groups::Reading;
 use super::partitions::PartitionFilter;
+use super::source::Selection;
 use super::{Folder, plain_parquet};
 use crate::footers::{SchemaOptions, TableReaders};
 use crate::tables::location::parquet_source;
@@ -111,6 +112,7 @@ impl FolderSnapshot {
                 a.location == b.location && self.files.footers.is_same(a, b)
             };
             if now.files.len() != before.files.len()
+                || now.strays.len() != before.strays.len()
                 || !now.files.iter().zip(&before.files).all(is_same)
             {
                 return Ok(false);
@@ -119,27 +121,44 @@ impl FolderSnapshot {
         Ok(true)
     }
 
-    /// What the scan needs of each file. An adapter of the user's own decides that by itself.
-    fn fit(&self, columns: &SchemaRef, args: &ScanArgs<'_>) -> Fit {
+    /// The columns that a scan uses: those of the files, and those of the folders.
+    fn used(&self, file_columns: usize, args: &ScanArgs<'_>) -> (Fields, Fields) {
         let filters = args.filters().unwrap_or_default().iter();
-        let filtered: HashSet<_> = filters
-            .flat_map(Expr::column_refs)
-            .map(|c| &c.name)
-            .collect();
+        let filtered = filters.flat_map(Expr::column_refs);
+        let filtered: HashSet<_> = filtered.map(|column| &column.name).collect();
         let projected = args.projection().map(HashSet::<&usize>::from_iter);
-        let used = columns
-            .fields()
-            .iter()
-            .enumerate()
-            .filter(|(position, field)| {
-                let is_projected = projected.as_ref().is_none_or(|all| all.contains(position));
-                (is_projected || filtered.contains(field.name()))
-                    && self.folder.shape.expr_adapter_factory().is_none()
-            });
-        Fit {
-            columns: used.map(|(_, field)| Arc::clone(field)).collect(),
-            inferred_from: self.folder.inferred_from.clone(),
+        let (mut in_files, mut in_folders) = (vec![], vec![]);
+        for (position, field) in self.schema().fields().iter().enumerate() {
+            let is_projected = projected.as_ref().is_none_or(|all| all.contains(&position));
+            match is_projected || filtered.contains(field.name()) {
+                true if position < file_columns => in_files.push(Arc::clone(field)),
+                true => in_folders.push(Arc::clone(field)),
+                false => {}
+            }
         }
+        (in_files.into(), in_folders.into())
+    }
+
+    /// A file outside the folders of `column` is null in it, which must not hide values of its own.
+    async fn check_strays(
+        &self,
+        session: &dyn Session,
+        selection: &Selection,
+        column: &str,
+    ) -> Result<()> {
+        let strays = selection.strays.iter().filter(|(name, _)| name == column);
+        let strays: Vec<_> = strays.map(|(_, file)| file.clone()).collect();
+        if let Some(ObjectMeta { location, .. }) = strays.first() {
+            let (format, store) = (self.folder.format(), &self.files.footers.access.objects);
+            let schema = format.infer_schema(session, store, &strays).await?;
+            if (schema.fields().iter()).any(|field| field.name().eq_ignore_ascii_case(column)) {
+                return plan_err!(
+                    "Files that lie in no folder named {column}=…, such as {location}, have a column \
+                     {column} that would be read as NULL. Move them, or leave them out with a glob"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// The statistics and the order of each of `files`.
@@ -221,7 +240,16 @@ impl FolderSnapshot {
             .select(&self.folder.rule, &listing_filter)
             .await?;
         let limit = (args.limit()).map(|limit| limit.saturating_add(args.skip().unwrap_or(0)));
-        let (enough, fit) = (self.enough_rows(&filter, limit), self.fit(&columns, &args));
+        let enough = self.enough_rows(&filter, limit);
+        let (in_files, in_folders) = self.used(columns.fields().len(), &args);
+        for column in &in_folders {
+            (self.check_strays(session, &selection, column.name())).await?;
+        }
+        let fit = Fit {
+            // An adapter of the user's own decides by itself what a file must have.
+            columns: (table.expr_adapter_factory()).map_or(in_files, |_| Fields::empty()),
+            inferred_from: self.folder.inferred_from.clone(),
+        };
 
         let metas = selection
             .files

@@ -45,6 +45,16 @@ pub(super) struct Contents {
     unseen_log: Option<Governed>,
 }
 
+/// The files that one filter keeps.
+#[derive(Debug, Default)]
+pub(super) struct Selection {
+    pub(super) files: Vec<PartitionedFile>,
+    /// How many of those that were listed it leaves out.
+    pub(super) pruned: usize,
+    /// Each partition column that the path of a file lacks, whether or not that file is kept.
+    pub(super) strays: Vec<(String, ObjectMeta)>,
+}
+
 #[derive(Debug)]
 pub(super) struct UrlSource {
     pub(super) url: ListingTableUrl,
@@ -229,23 +239,24 @@ impl UrlSource {
         Ok(contents)
     }
 
-    /// The files that a scan reads, in order, and how many data files it leaves out.
+    /// Adds the files that a scan reads to `selection`, in order.
     pub(super) async fn select(
         &self,
         contents: &Contents,
         rule: &Rule,
         filter: &PartitionFilter,
-    ) -> Result<(Vec<PartitionedFile>, usize)> {
+        selection: &mut Selection,
+    ) -> Result<()> {
         let (listing, root) = (&contents.listing, &contents.listing.root);
         self.check(contents, rule)?;
-        let (mut data, mut doubtful, mut pruned) = (vec![], vec![], 0);
+        let (mut data, mut doubtful) = (vec![], vec![]);
         for files in listing.files.chunk_by(is_in_one_folder) {
             let folder = files[0].location.parent().unwrap_or_default();
             let is_kept = listing.is_file || filter.may_keep(root, &folder);
             for file in files {
                 match contents.role(rule, file) {
                     Role::Data if is_kept => data.push(file),
-                    Role::Data => pruned += 1,
+                    Role::Data => selection.pruned += 1,
                     Role::Doubtful if is_kept => doubtful.push(file),
                     _ => {}
                 }
@@ -262,22 +273,35 @@ impl UrlSource {
             .filter_map(|f| Governed::by(&f.location, root))
             .collect();
         logs.dedup();
-        let mut selected = Vec::with_capacity(data.len());
+        selection.files.reserve(data.len());
         for files in data.chunk_by(|a, b| is_in_one_folder(a, b)) {
             let first = &files[0].location;
             if let Some(log) = logs.iter().find(|log| first.prefix_matches(&log.folder)) {
                 return Err(log.refusal(&self.reading()));
             }
-            let Some(values) = filter.keep(root, first)? else {
+            let (values, lacking) = filter.values(root, &first.parent().unwrap_or_default())?;
+            for column in lacking {
+                let stray = |file: &&ObjectMeta| (column.clone(), ObjectMeta::clone(file));
+                selection.strays.extend(files.iter().map(stray));
+            }
+            if !filter.admits(&values, &[])? {
                 continue;
-            };
-            selected.extend(files.iter().map(|file| PartitionedFile {
+            }
+            let kept = files.iter().map(|file| PartitionedFile {
                 partition_values: values.clone(),
                 table_reference: self.url.get_table_ref().clone(),
                 ..PartitionedFile::from(ObjectMeta::clone(file))
-            }));
+            });
+            selection.files.extend(kept);
         }
-        Ok((selected, pruned))
+        Ok(())
+    }
+
+    /// The data files of all partitions.
+    pub(super) async fn all(&self, contents: &Contents, rule: &Rule) -> Result<Vec<ObjectMeta>> {
+        let (everything, mut all) = (PartitionFilter::everything(), Selection::default());
+        self.select(contents, rule, &everything, &mut all).await?;
+        Ok(all.files.into_iter().map(|file| file.object_meta).collect())
     }
 
     fn reading(&self) -> String {

@@ -149,3 +149,50 @@ async fn rows_do_not_depend_on_the_policy() {
         assert_eq!(ask(&rig, &sql).await.unwrap(), "11", "{policy}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_file_outside_the_partition_folders_is_null_in_their_columns() {
+    for way in [Way::Create, Way::Url] {
+        let rig = digits(&["a.parquet", "d=1/a.parquet", "d=1/h=1/a.parquet"]).await;
+        let table = way.open(&rig, "t/").await.unwrap();
+        for (filter, sum) in [
+            ("true", "111"),
+            ("d = '1'", "110"),
+            ("d IS NULL", "1"),
+            ("d = '1' AND h IS NULL", "10"),
+            ("h <> '2'", "100"),
+        ] {
+            let sql = format!("SELECT sum(id) FROM {table} WHERE {filter}");
+            assert_eq!(ask(&rig, &sql).await.unwrap(), sum, "{way:?}, {filter}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn null_never_hides_a_value_of_a_file_outside_the_partition_folders() {
+    for way in [Way::Create, Way::Url] {
+        let rig = digits(&["d=1/a.parquet"]).await;
+        let old = file_of(&[("id", int(10)), ("d", int(1))]);
+        put(&rig.store, "t/old.parquet", &old).await;
+        let table = way.open(&rig, "t/").await.unwrap();
+        let sum = format!("SELECT sum(id) FROM {table}");
+        assert_eq!(ask(&rig, &sum).await.unwrap(), "11", "{way:?}");
+        for rest in ["WHERE d = '1'", "GROUP BY d"] {
+            let outcome = ask(&rig, &format!("{sum} {rest}")).await;
+            assert_names(outcome, &["t/old.parquet", "d=…"]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_folder_that_names_no_value_of_the_declared_type_is_null_or_named() {
+    let rig = digits(&["h=1/a.parquet", "h=NULL/a.parquet", "h=/a.parquet"]).await;
+    let table = "t (id BIGINT, h INT) STORED AS PARQUET PARTITIONED BY (h)";
+    let create = format!("CREATE EXTERNAL TABLE {table} LOCATION '{STORE}/t/'");
+    rig.run(&create).await;
+    let sum = |filter: &str| format!("SELECT sum(id) FROM t WHERE {filter}");
+    assert_eq!(ask(&rig, &sum("h IS NULL")).await.unwrap(), "110");
+    put(&rig.store, "t/h=late/a.parquet", &row(1000)).await;
+    assert_eq!(ask(&rig, &sum("h = 1")).await.unwrap(), "1");
+    assert_names(ask(&rig, &sum("h > 0")).await, &["t/h=late/"]);
+}
