@@ -71,7 +71,6 @@ pub(crate) fn is_iceberg_metadata(name: &str) -> bool {
 /// The log that a `folder` with the file `name` somewhere in it is part of.
 fn log_of(folder: &str, name: &str) -> Option<&'static Log> {
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
-    let is_write_id = |text: &str| text.len() >= 7 && is_number(text);
     match folder {
         "_delta_log" => Some(&DELTA),
         ".hoodie" => Some(&HUDI),
@@ -81,13 +80,12 @@ fn log_of(folder: &str, name: &str) -> Option<&'static Log> {
         }
         "snapshot" => (name.strip_prefix("snapshot-").is_some_and(is_number)).then_some(&PAIMON),
         _ => {
-            let writes = folder
-                .trim_start_matches("delete_")
-                .strip_prefix("delta_")?;
-            let (first, rest) = writes.split_once('_')?;
-            // Two days have as many digits, but no leading zero.
-            let is_delta = first.starts_with('0') && is_write_id(first) && rest.starts_with('0');
-            is_delta.then_some(&HIVE_ACID)
+            let (kind, writes) = folder.trim_start_matches("delete_").split_once('_')?;
+            let (first, rest) = writes.split_once('_').unwrap_or((writes, ""));
+            // A day has as many digits, but no leading zero.
+            let is_write_id = first.len() >= 7 && first.starts_with('0') && is_number(first);
+            let is_write = kind == "base" || kind == "delta" && rest.starts_with('0');
+            (is_write && is_write_id).then_some(&HIVE_ACID)
         }
     }
 }
@@ -206,6 +204,7 @@ mod tests {
                 "t/d=1/delta_0000001_0000001_0000/0",
                 Some(("t/d=1", "HIVE_ACID")),
             ),
+            ("t/base_0000005/000000_0", Some(("t", "HIVE_ACID"))),
             ("t/delta_20260101_20260102/0.parquet", None),
             ("t/metadata/0.parquet", None),
             ("t/_delta_log", None),

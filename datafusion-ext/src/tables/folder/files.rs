@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::{DataFusionError, Result, plan_datafusion_err};
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::logical_expr::Expr;
@@ -41,6 +41,13 @@ impl Files {
         urls: &[ListingTableUrl],
         format: Option<&Arc<dyn FileFormat>>,
     ) -> Result<Self> {
+        // The URL's path ends there, and may be that of another table.
+        let is_cut = |url: &&ListingTableUrl| {
+            url.get_url().fragment().is_some() && !url.scheme().starts_with("http")
+        };
+        if let Some(url) = urls.iter().find(is_cut) {
+            return plan_err!("Cannot open {url}: in a URL, write # as %23");
+        }
         let hint = match format.and_then(|format| plain_parquet(format.as_ref())) {
             Some(format) => format.metadata_size_hint(),
             None => (location.environment.options.execution.parquet).metadata_size_hint,

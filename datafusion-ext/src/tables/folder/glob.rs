@@ -6,6 +6,8 @@ use glob::{MatchOptions, Pattern};
 use object_store::path::Path;
 use percent_encoding::percent_decode_str;
 
+use super::rule::is_hidden;
+
 #[derive(Debug, Clone)]
 pub(super) struct Glob {
     /// The folder before the first wildcard.
@@ -76,6 +78,12 @@ impl Glob {
     fn relative<'a>(&self, path: &'a Path) -> &'a str {
         let relative = path.as_ref().strip_prefix(self.root.as_ref());
         relative.unwrap_or_default().trim_start_matches('/')
+    }
+
+    /// Whether a level asks for the hidden folder `name`, as `_raw*` does and `*` doesn't.
+    pub(super) fn names_hidden(&self, name: &str) -> bool {
+        let mut levels = self.pattern().split('/').filter(|level| is_hidden(level));
+        levels.any(|level| Pattern::new(level).is_ok_and(|level| level.matches(name)))
     }
 
     pub(super) fn may_match_within(&self, folder: &Path) -> bool {

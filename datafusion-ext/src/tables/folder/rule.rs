@@ -13,17 +13,19 @@ use crate::store::Environment;
 use crate::tables::logs::may_hold_log;
 
 /// The beginnings of what Spark, Hive and their committers write beside the data.
-const SIDE_FILES: [&str; 5] = [
+const SIDE_FILES: [&str; 6] = [
     "_SUCCESS",
     "_metadata",
     "_common_metadata",
     "_committed_",
     "_started_",
+    "_tmp.",
 ];
 
-/// The ends of checksums, copies and uploads in progress.
-const SIDE_SUFFIXES: [&str; 7] = [
+/// The ends of checksums, Athena's notes, copies and uploads in progress.
+const SIDE_SUFFIXES: [&str; 8] = [
     ".crc",
+    ".csv.metadata",
     ".tmp",
     ".bak",
     ".old",
@@ -94,8 +96,11 @@ impl Rule {
     }
 
     fn enters(&self, folder: &str, glob: Option<&Glob>) -> bool {
-        // A glob decides on plain folders by itself.
-        folder.contains('=') || !(is_hidden(folder) || self.ignores_subfolders && glob.is_none())
+        match glob {
+            _ if folder.contains('=') => true,
+            Some(glob) => !is_hidden(folder) || glob.names_hidden(folder),
+            None => !is_hidden(folder) && !self.ignores_subfolders,
+        }
     }
 
     /// Whether `folder` is worth listing.
@@ -133,7 +138,8 @@ impl Rule {
             own => name.ends_with(own),
         };
         let is_side_file = SIDE_FILES.iter().any(|start| name.starts_with(start))
-            || SIDE_SUFFIXES.iter().any(|end| name.ends_with(end));
+            || SIDE_SUFFIXES.iter().any(|end| name.ends_with(end))
+            || name.contains(".inprogress");
         // Engines number their files. `README` and `manifest` are somebody's notes.
         let is_numbered = extension.is_none() && name.contains(|c: char| c.is_ascii_digit());
         match (self.is_parquet, is_hidden(name)) {
@@ -167,6 +173,8 @@ mod tests {
             ("part-0.parquet.bak", Other, Other),
             ("_temporary/0/d=1/part-0.parquet", Other, Other),
             ("d=1_$folder$", Other, Other),
+            ("_tmp.000001_0", Other, Other),
+            (".part-0-1.inprogress.5f1c", Other, Other),
             ("_part-0.parquet", Doubtful, Other),
             ("_metadata_2026.parquet", Doubtful, Other),
             ("_metadata_day=1/part-0.parquet", Data, Other),

@@ -72,6 +72,9 @@ impl AtUrl {
                      Give the format with CREATE EXTERNAL TABLE … STORED AS",
                     file.location
                 ),
+                None if url.scheme() != "file" && url.as_str().contains('%') => {
+                    plan_datafusion_err!("No files found at {url}. Write a name's own % as %25")
+                }
                 None => plan_datafusion_err!("No files found at {url}"),
             };
             return Ok(Self::Nothing(error));
@@ -149,6 +152,14 @@ impl UrlFolder {
             .await;
         match format.get_ext().as_str() {
             "csv" => check_csv(&self.example, schema),
+            "parquet" if !self.example.location.as_ref().ends_with(".parquet") => {
+                schema.map_err(|error| match error.find_root() {
+                    DataFusionError::ParquetError(_) => error.context(
+                        "For files of another format, use CREATE EXTERNAL TABLE … STORED AS",
+                    ),
+                    _ => error,
+                })
+            }
             _ => schema,
         }
     }

@@ -196,3 +196,15 @@ async fn a_folder_that_names_no_value_of_the_declared_type_is_null_or_named() {
     assert_eq!(ask(&rig, &sum("h = 1")).await.unwrap(), "1");
     assert_names(ask(&rig, &sum("h > 0")).await, &["t/h=late/"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_a_url_must_escape_says_how() {
+    let rig = digits(&["a#1/f.parquet", "a/f.parquet", "8%3A30/f.parquet"]).await;
+    for way in [Way::Create, Way::Url] {
+        assert_names(way.select(&rig, "sum(id)", "t/a#1/").await, &["%23"]);
+    }
+    assert_names(Way::Url.select(&rig, "id", "t/8%3A30/").await, &["%25"]);
+    for (path, id) in [("t/a%231/", "1"), ("t/8%253A30/", "100")] {
+        assert_eq!(Way::Url.select(&rig, "id", path).await.unwrap(), id);
+    }
+}

@@ -90,3 +90,19 @@ async fn one_format_under_two_extensions_is_not_read_in_part() {
         &["t/a.csv", "t/b.tsv", "glob"],
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn hives_text_files_say_how_to_open_them_and_athenas_notes_are_no_data() {
+    let rig = with_text(&[
+        ("000000_0", "id\n1\n10\n100\n"),
+        ("1.csv.metadata", "not\na,table\n"),
+    ])
+    .await;
+    assert_names(
+        Way::Url.select(&rig, "*", "t/").await,
+        &["t/000000_0", "STORED AS"],
+    );
+    let create = format!("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '{STORE}/t/'");
+    rig.run(&create).await;
+    assert_eq!(ask(&rig, "SELECT sum(id) FROM t").await.unwrap(), "111");
+}

@@ -206,3 +206,14 @@ async fn a_job_that_wrote_nothing_leaves_a_table_without_rows() {
         assert_eq!(count.unwrap(), "0", "{policy}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_glob_takes_a_hidden_folder_only_by_its_name() {
+    for way in Way::ALL {
+        for (glob, sum) in [("t/*/_r*/*.parquet", "1"), ("t/*/*/*.parquet", "10")] {
+            let rig = digits(&["a/_raw/0.parquet", "a/done/0.parquet"]).await;
+            let found = way.select(&rig, "sum(id)", glob).await;
+            assert_eq!(found.unwrap(), sum, "{way:?}, {glob}");
+        }
+    }
+}
