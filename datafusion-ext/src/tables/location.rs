@@ -13,11 +13,11 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion_datasource::TableSchema;
 use object_store::ObjectStore;
+use parking_lot::Mutex;
 
 use super::folder::{Listing, RecentListings};
 use super::log_store::LogStore;
-use super::statement::Counts;
-use super::{Snapshot, Statement};
+use super::{FileCounts, Snapshot, Statement};
 use crate::footers::{Footers, TableReaders, Use};
 use crate::policy::TUNING;
 use crate::store::{Access, Environment};
@@ -31,7 +31,7 @@ pub struct Location {
     pub(super) previous: Option<Weak<dyn TableProvider>>,
     /// What the statement has listed of the table's folder already.
     pub(crate) listed: Option<Arc<Listing>>,
-    pub(super) counts: Arc<Counts>,
+    pub(super) counts: Arc<Mutex<FileCounts>>,
     pub(super) recent: Arc<RecentListings>,
     pub(super) purpose: Use,
     /// Whether a folder may start from an earlier listing, which the caller will confirm.
@@ -117,20 +117,18 @@ impl Location {
 
     /// Adds a scan's files to [`Statement::files`].
     pub fn count_files(&self, listed: usize, pruned: usize) {
-        self.counts.add(listed, pruned);
+        let mut counts = self.counts.lock();
+        counts.listed += listed as u64;
+        counts.pruned += pruned as u64;
     }
 
     /// Whether the wait for a listing is worth hiding. On a near store it shows how near that is.
     pub(crate) fn is_far(&self) -> bool {
         let access = self.place.store.as_ref().map(|(url, _)| self.access(url));
-        access.and_then(Result::ok).is_some_and(
-            |Access {
-                 store, settings, ..
-             }| {
-                !store.is_local
-                    && store.estimate().quickest >= settings.min_latency * TUNING.slow_store
-            },
-        )
+        access.and_then(Result::ok).is_some_and(|access| {
+            let far = access.settings.min_latency * TUNING.slow_store;
+            !access.store.is_local && access.store.estimate().quickest >= far
+        })
     }
 
     pub(crate) fn access(&self, url: &ObjectStoreUrl) -> Result<Access> {

@@ -7,7 +7,7 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
 
-use super::folder::{AtUrl, UrlFolder};
+use super::folder::{Listing, UrlFolder, open_listed};
 use super::logs::{Governed, ICEBERG, is_iceberg_metadata};
 use super::{Origin, Statement, Table};
 use crate::footers::Use;
@@ -16,6 +16,7 @@ pub(crate) enum Opened {
     Table(Table),
     /// Its schema is still to be found.
     Folder(Box<UrlFolder>),
+    /// No file of any format. The error says so.
     Nothing(DataFusionError),
 }
 
@@ -28,30 +29,29 @@ pub(crate) async fn open_url(
         Ok(url) => url,
         Err(error) => return Ok(Opened::Nothing(error)),
     };
-    let (layer, runtime) = (&statement.layer, &statement.environment.runtime);
     let is_metadata = url.prefix().filename().is_some_and(is_iceberg_metadata)
         && !url.prefix().as_ref().contains('*')
-        && layer.format(ICEBERG.format).is_some();
-    let (governed, listed) = if is_metadata {
-        let folder = url.prefix().clone();
-        (
-            Governed {
-                folder,
-                log: &ICEBERG,
-            },
-            None,
-        )
-    } else {
-        match AtUrl::find(state, statement, &url).await? {
-            AtUrl::Files(folder) => return Ok(Opened::Folder(folder)),
-            AtUrl::Nothing(error) => return Ok(Opened::Nothing(error)),
-            AtUrl::Log(governed, listed) => (governed, Some(listed)),
-        }
-    };
+        && statement.layer.format(ICEBERG.format).is_some();
+    if !is_metadata {
+        return open_listed(state, statement, text, &url).await;
+    }
+    let (folder, log) = (url.prefix().clone(), &ICEBERG);
+    open_logged(state, statement, text, &url, Governed { folder, log }, None).await
+}
+
+pub(super) async fn open_logged(
+    state: &SessionState,
+    statement: &Statement,
+    text: &str,
+    url: &ListingTableUrl,
+    governed: Governed,
+    listed: Option<Arc<Listing>>,
+) -> Result<Opened> {
+    let (layer, runtime) = (&statement.layer, &statement.environment.runtime);
     let Some(format) = layer.format(governed.log.format) else {
         return Err(governed.refusal(&format!("read {url} as plain files")));
     };
-    let access = (statement.location_of(&url, Use::Scan)?).access(&url.object_store())?;
+    let access = (statement.location_of(url, Use::Scan)?).access(&url.object_store())?;
     let key = access.key(url.prefix());
     let known = layer
         .logs

@@ -1,7 +1,6 @@
 //! What one statement has found of its tables.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_datafusion_err};
@@ -24,7 +23,7 @@ pub struct Statement {
     pub(crate) layer: Arc<TableLayer>,
     pub(crate) environment: Environment,
     snapshots: Mutex<Vec<(Arc<Origin>, SnapshotCell)>>,
-    pub(super) counts: Arc<Counts>,
+    pub(super) counts: Arc<Mutex<FileCounts>>,
 }
 
 /// The files of a statement's tables.
@@ -37,19 +36,6 @@ pub struct FileCounts {
     pub pruned: u64,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Counts {
-    listed: AtomicU64,
-    pruned: AtomicU64,
-}
-
-impl Counts {
-    pub(super) fn add(&self, listed: usize, pruned: usize) {
-        self.listed.fetch_add(listed as u64, Relaxed);
-        self.pruned.fetch_add(pruned as u64, Relaxed);
-    }
-}
-
 impl Statement {
     /// The statement of a frame that [`ReadAhead::sql`](crate::ReadAhead::sql) has returned.
     pub fn of(frame: &DataFrame) -> Option<Arc<Self>> {
@@ -58,10 +44,7 @@ impl Statement {
 
     /// Summed over its scans. They are final once the physical plan is made.
     pub fn files(&self) -> FileCounts {
-        FileCounts {
-            listed: self.counts.listed.load(Relaxed),
-            pruned: self.counts.pruned.load(Relaxed),
-        }
+        *self.counts.lock()
     }
 
     /// `None` if the session is to open its tables as stock does.
@@ -109,8 +92,7 @@ impl Statement {
 
     /// Forgets what an abandoned plan has counted.
     pub(crate) fn reset_counts(&self) {
-        self.counts.listed.store(0, Relaxed);
-        self.counts.pruned.store(0, Relaxed);
+        *self.counts.lock() = FileCounts::default();
     }
 
     /// A clone of `state` in which this is the [current](Self::current) statement.
@@ -120,7 +102,7 @@ impl Statement {
         state
     }
 
-    fn slot(&self, origin: &Arc<Origin>) -> Arc<OnceCell<Snapshot>> {
+    fn slot(&self, origin: &Arc<Origin>) -> SnapshotCell {
         let mut snapshots = self.snapshots.lock();
         let known = (snapshots.iter()).position(|(other, _)| Arc::ptr_eq(other, origin));
         let position = known.unwrap_or_else(|| {

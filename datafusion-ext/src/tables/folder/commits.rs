@@ -16,7 +16,7 @@ fn job_of(file: &Path) -> Option<&str> {
     rest.split('-').next()
 }
 
-fn folder_of(file: &Path) -> &str {
+pub(super) fn folder_of(file: &Path) -> &str {
     file.as_ref()
         .rsplit_once('/')
         .map_or("", |(folder, _)| folder)

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::{
@@ -41,13 +41,15 @@ pub(crate) async fn create(
     let mut names = command.table_partition_cols.clone();
     let execution = &state.config_options().execution;
     if names.is_empty() && !is_declared && execution.listing_table_factory_infer_partitions {
-        let contents = Files::first_look(&files.sources[0], &rule, false).await?;
-        names = Files::partition_columns(&contents, &rule)?;
+        let contents = files.sources[0].first_look(&rule, false).await?;
+        names = contents.partition_columns(&rule)?;
     }
-    let partitions = match is_declared {
-        true => declared_partitions(&schema, names.clone())?,
-        false => as_strings(names.clone()),
-    };
+    let mut partitions = as_strings(names.clone());
+    if is_declared {
+        for (name, kind) in &mut partitions {
+            *kind = schema.field_with_name(name)?.data_type().clone();
+        }
+    }
     if !names.is_empty() {
         let checks = files
             .sources
@@ -71,7 +73,6 @@ pub(crate) async fn create(
     let folder = Folder {
         shape: Arc::new(shape),
         inferred_from: (!is_declared).then(|| schema::origin(sample)),
-        rule,
     };
     Ok(Table::of_folder(folder, &location.place))
 }
@@ -159,19 +160,9 @@ async fn infer_schema(
     }
 }
 
-fn declared_partitions(schema: &Schema, names: Vec<String>) -> Result<Vec<(String, DataType)>> {
-    let typed = |name: String| {
-        Ok((
-            name.clone(),
-            schema.field_with_name(&name)?.data_type().clone(),
-        ))
-    };
-    names.into_iter().map(typed).collect()
-}
-
 /// The table's partition columns must be the first of the folders' own.
 async fn check_partitions(source: &UrlSource, rule: &Rule, names: &[String]) -> Result<()> {
-    let contents = Files::first_look(source, rule, false).await?;
+    let contents = source.first_look(rule, false).await?;
     source.check(&contents, rule)?;
     let (listing, url) = (&contents.listing, &source.url);
     if listing.is_file || listing.files.is_empty() && !url.is_collection() {
@@ -180,7 +171,7 @@ async fn check_partitions(source: &UrlSource, rule: &Rule, names: &[String]) -> 
              perhaps the URL is missing a trailing slash?"
         );
     }
-    let found = Files::partition_columns(&contents, rule)?;
+    let found = contents.partition_columns(rule)?;
     let begins_alike = names
         .iter()
         .zip(&found)

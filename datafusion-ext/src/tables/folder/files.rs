@@ -5,26 +5,22 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::logical_expr::Expr;
 use futures::future::{join_all, try_join_all};
 use object_store::ObjectMeta;
-use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::format::Votes;
-use super::partitions::{PartitionFilter, infer_columns};
+use super::format::kinds;
+use super::partitions::PartitionFilter;
 use super::plain_parquet;
 use super::rule::Rule;
 use super::source::{Contents, Selection, UrlSource, Want};
 use super::summaries::SummaryReader;
 use crate::footers::Footers;
 use crate::tables::Location;
-
-/// As many as DataFusion infers partition columns from.
-const FILES_FOR_PARTITIONS: usize = 10;
 
 #[derive(Debug)]
 pub(crate) struct Files {
@@ -54,7 +50,7 @@ impl Files {
         };
         let access = location.access(&urls[0].object_store())?;
         let footers = Footers::new(access, location.purpose, hint);
-        let source = |url| UrlSource::new(url, &footers, &location.recent, location.may_assume);
+        let source = |url| UrlSource::new(url, &footers, location);
         Ok(Self {
             sources: urls.iter().map(source).collect(),
             location: location.clone(),
@@ -81,23 +77,14 @@ impl Files {
         &self,
         rule: &Rule,
         filters: &[PartitionFilter],
-        eager: Option<(&SummaryReader, &[PartitionFilter])>,
+        summaries: Option<&SummaryReader>,
+        eager: &[PartitionFilter],
     ) -> Result<Vec<Contents>> {
-        let eager = eager.filter(|(_, filters)| !filters.is_empty());
-        let on_file = |root: &Path, file: &ObjectMeta| {
-            if let Some((summaries, eager)) = eager {
-                let folder = || file.location.parent().unwrap_or_default();
-                let keeps = |filter: &PartitionFilter| filter.may_keep(root, &folder());
-                if eager.len() == filters.len() || eager.iter().any(keeps) {
-                    summaries.read_ahead(file);
-                }
-            }
-        };
         let want = Want {
             rule,
             filters,
-            on_file: eager.is_some().then_some(&on_file as _),
-            needs_footer: eager.is_some(),
+            footers: (summaries.filter(|_| !eager.is_empty())).map(|reader| (reader, eager)),
+            needs_footer: summaries.is_some() && !eager.is_empty(),
         };
         let lists: Vec<_> = self.sources.iter().map(|s| s.contents(want)).collect();
         try_join_all(lists).await
@@ -113,7 +100,9 @@ impl Files {
         if let Some((_, known)) = { known }.find(|(filters, _)| *filters == filter.filters) {
             return Ok(known);
         }
-        let listed = self.list(rule, std::slice::from_ref(filter), None).await?;
+        let listed = self
+            .list(rule, std::slice::from_ref(filter), None, &[])
+            .await?;
         let mut selection = Selection::default();
         for (source, listed) in self.sources.iter().zip(&listed) {
             source.select(listed, rule, filter, &mut selection).await?;
@@ -125,37 +114,6 @@ impl Files {
         let selection = Arc::new(selection);
         (self.selections.lock()).push((filter.filters.clone(), Arc::clone(&selection)));
         Ok(selection)
-    }
-
-    /// The first page of `source`, or all of it if that page has no data.
-    pub(super) async fn first_look(
-        source: &UrlSource,
-        rule: &Rule,
-        needs_footer: bool,
-    ) -> Result<Contents> {
-        let everything = [PartitionFilter::everything()];
-        let want = |filters| Want {
-            rule,
-            filters,
-            on_file: None,
-            needs_footer,
-        };
-        let contents = source.contents(want(&[])).await?;
-        let has_data = contents.data(rule).next().is_some();
-        match has_data {
-            true => Ok(contents),
-            false => source.contents(want(&everything)).await,
-        }
-    }
-
-    /// The names of the partition columns that the first files have.
-    pub(super) fn partition_columns(contents: &Contents, rule: &Rule) -> Result<Vec<String>> {
-        let first = contents.data(rule).take(FILES_FOR_PARTITIONS);
-        let first: Vec<_> = first.map(|file| file.location.clone()).collect();
-        match contents.listing.is_file {
-            true => Ok(vec![]),
-            false => infer_columns(&contents.listing.root, &first),
-        }
     }
 
     /// The schema of all files of `source`, or of `readahead.schema_files` of them.
@@ -172,12 +130,10 @@ impl Files {
             access.settings.schema_files,
         );
         let eager = summaries.filter(|_| sample.is_none());
-        let on_file =
-            |_: &Path, file: &ObjectMeta| eager.into_iter().for_each(|s| s.read_ahead(file));
         let want = Want {
             rule,
             filters: &everything,
-            on_file: Some(&on_file),
+            footers: eager.map(|reader| (reader, &everything[..])),
             needs_footer: summaries.is_some(),
         };
         let contents = source.contents(want).await?;
@@ -185,7 +141,11 @@ impl Files {
         // A job that wrote no rows leaves only empty files, and in stock a table with no columns.
         let listed = &contents.listing.files;
         if files.is_empty() && (listed.is_empty() || listed.iter().any(|file| file.size > 0)) {
-            return Err(no_files(&source.url));
+            return plan_err!(
+                "No files found at {}. Cannot infer schema from an empty location; \
+                 either add data files or declare an explicit schema for the table.",
+                source.url
+            );
         }
         match summaries {
             Some(summaries) => summaries.schema(&files, sample).await,
@@ -199,20 +159,19 @@ impl Files {
         session: &dyn Session,
         extension: &str,
     ) -> Result<Vec<ObjectMeta>> {
-        let (source, everything) = (&self.sources[0], PartitionFilter::everything());
+        let (source, everything) = (&self.sources[0], [PartitionFilter::everything()]);
         let mut rule = Rule {
             is_parquet: extension.ends_with("parquet"),
             extension: extension.into(),
             ..Rule::of_any_format(&self.location.environment)
         };
-        let listed = self
-            .list(&rule, std::slice::from_ref(&everything), None)
-            .await?;
+        let listed = self.list(&rule, &everything, None, &[]).await?;
         let contents = &listed[0];
         // `FROM 'url'` takes its format from the first file, and reports any error as a missing table.
-        let winner = (extension.is_empty()).then(|| Votes::count(session, contents, &rule));
-        let first = winner.as_ref().and_then(Votes::example).cloned();
-        rule.is_parquet |= winner.as_ref().is_some_and(Votes::is_for_parquet);
+        let winner = (extension.is_empty()).then(|| kinds(session, contents, &rule));
+        let winner = winner.and_then(|kinds| kinds.into_iter().next());
+        rule.is_parquet |= winner.as_ref().is_some_and(|kind| kind.format == "parquet");
+        let first = winner.map(|kind| kind.first.clone());
         if extension.is_empty() && contents.log().is_some() {
             return Ok(Vec::from_iter(
                 first.or(contents.listing.files.last().cloned()),
@@ -233,12 +192,4 @@ impl Files {
         }
         Ok(files)
     }
-}
-
-/// In DataFusion's words.
-pub(super) fn no_files(url: &ListingTableUrl) -> DataFusionError {
-    plan_datafusion_err!(
-        "No files found at {url}. Cannot infer schema from an empty location; \
-         either add data files or declare an explicit schema for the table."
-    )
 }

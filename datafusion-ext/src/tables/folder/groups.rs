@@ -12,76 +12,68 @@ use datafusion_datasource::file_scan_config::output_range_partitioning_from_spli
 
 use super::partitions::PartitionFilter;
 
-/// What a scan is to read.
-pub(super) struct Reading<'a> {
-    pub(super) table: &'a ListingTable,
-    /// Not empty. With a declared partitioning, `filter` is yet to be applied to them.
-    pub(super) files: Vec<PartitionedFile>,
-    pub(super) filter: &'a PartitionFilter,
-    /// Whether a limit has left files out.
-    pub(super) is_cut: bool,
-}
-
-impl Reading<'_> {
-    /// Gives `scan` its groups of files, and what is known of them.
-    pub(super) fn describe(
-        self,
-        session: &dyn Session,
-        scan: FileScanConfigBuilder,
-    ) -> Result<FileScanConfigBuilder> {
-        let (options, config) = (self.table.options(), session.config_options());
-        let (schema, files) = (self.table.schema(), FileGroup::new(self.files));
-        let (count, by_value) = (
-            session.config().target_partitions(),
-            config.optimizer.preserve_file_partitions,
-        );
-        let (groups, mut partitioning) = match &options.output_partitioning {
-            Some(declared) => {
-                let groups = declared_groups(declared, files, self.filter)?;
-                let physical = create_physical_partitioning(
-                    declared,
-                    &DFSchema::try_from(self.table.schema())?,
-                    session.execution_props(),
-                    &PhysicalPlanningContext::default(),
-                )?;
-                (groups, Some(physical))
-            }
-            None if count == 0 => return plan_err!("target_partitions must be greater than zero"),
-            None if by_value > 0 && !options.table_partition_cols.is_empty() => {
-                let (groups, points) = files.group_by_partition_values_with_split_points(count);
-                if groups.len() >= by_value {
-                    let first = schema.fields().len() - options.table_partition_cols.len();
-                    let columns = schema.fields()[first..].into();
-                    let ranges =
-                        output_range_partitioning_from_split_points(&schema, &columns, points)?;
-                    (groups, ranges)
-                } else {
-                    let files = groups.into_iter().flat_map(FileGroup::into_inner);
-                    (FileGroup::from_iter(files).split_files(count), None)
-                }
-            }
-            None => (files.split_files(count), None),
-        };
-        let collects = session.config().collect_statistics();
-        let (mut groups, statistics) =
-            compute_all_files_statistics(groups, self.table.schema(), collects, self.is_cut)?;
-        let orders = (self.table).try_create_output_ordering(session.execution_props(), &groups)?;
-        if config.execution.split_file_groups_by_statistics
-            && options.output_partitioning.is_none()
-            && let Some(order) = orders.first()
-            && let Ok(sorted) = FileScanConfig::split_groups_by_statistics_with_target_partitions(
-                &schema, &groups, order, count,
-            )
-            && sorted.len() <= count
-        {
-            (groups, partitioning) = (sorted, None);
+/// Gives `scan` its groups of `files`, and what is known of them. With a declared partitioning,
+/// `filter` is yet to be applied to them. A limit has left some out if the scan `is_cut`.
+pub(super) fn with_groups(
+    scan: FileScanConfigBuilder,
+    session: &dyn Session,
+    table: &ListingTable,
+    files: Vec<PartitionedFile>,
+    filter: &PartitionFilter,
+    is_cut: bool,
+) -> Result<FileScanConfigBuilder> {
+    let (options, config) = (table.options(), session.config_options());
+    let (schema, files) = (table.schema(), FileGroup::new(files));
+    let (count, by_value) = (
+        session.config().target_partitions(),
+        config.optimizer.preserve_file_partitions,
+    );
+    let (groups, mut partitioning) = match &options.output_partitioning {
+        Some(declared) => {
+            let groups = declared_groups(declared, files, filter)?;
+            let physical = create_physical_partitioning(
+                declared,
+                &DFSchema::try_from(table.schema())?,
+                session.execution_props(),
+                &PhysicalPlanningContext::default(),
+            )?;
+            (groups, Some(physical))
         }
-        Ok(scan
-            .with_file_groups(groups)
-            .with_statistics(statistics)
-            .with_output_ordering(orders)
-            .with_output_partitioning(partitioning))
+        None if count == 0 => return plan_err!("target_partitions must be greater than zero"),
+        None if by_value > 0 && !options.table_partition_cols.is_empty() => {
+            let (groups, points) = files.group_by_partition_values_with_split_points(count);
+            if groups.len() >= by_value {
+                let first = schema.fields().len() - options.table_partition_cols.len();
+                let columns = schema.fields()[first..].into();
+                let ranges =
+                    output_range_partitioning_from_split_points(&schema, &columns, points)?;
+                (groups, ranges)
+            } else {
+                let files = groups.into_iter().flat_map(FileGroup::into_inner);
+                (FileGroup::from_iter(files).split_files(count), None)
+            }
+        }
+        None => (files.split_files(count), None),
+    };
+    let collects = session.config().collect_statistics();
+    let (mut groups, statistics) =
+        compute_all_files_statistics(groups, table.schema(), collects, is_cut)?;
+    let orders = table.try_create_output_ordering(session.execution_props(), &groups)?;
+    if config.execution.split_file_groups_by_statistics
+        && options.output_partitioning.is_none()
+        && let Some(order) = orders.first()
+        && let Ok(sorted) = FileScanConfig::split_groups_by_statistics_with_target_partitions(
+            &schema, &groups, order, count,
+        )
+        && sorted.len() <= count
+    {
+        (groups, partitioning) = (sorted, None);
     }
+    Ok(scan
+        .with_file_groups(groups)
+        .with_statistics(statistics)
+        .with_output_ordering(orders)
+        .with_output_partitioning(partitioning))
 }
 
 /// A file's place among all files says which partition it is in, so the filter comes second.
@@ -90,17 +82,12 @@ fn declared_groups(
     files: FileGroup,
     filter: &PartitionFilter,
 ) -> Result<Vec<FileGroup>> {
+    let refuse = |kind: &str| -> Result<Vec<FileGroup>> {
+        not_impl_err!("{kind} output partitioning is not supported for ListingTable")
+    };
     let count = match declared {
-        Partitioning::RoundRobinBatch(_) => {
-            return not_impl_err!(
-                "RoundRobinBatch output partitioning is not supported for ListingTable"
-            );
-        }
-        Partitioning::DistributeBy(_) => {
-            return not_impl_err!(
-                "DistributeBy output partitioning is not supported for ListingTable"
-            );
-        }
+        Partitioning::RoundRobinBatch(_) => return refuse("RoundRobinBatch"),
+        Partitioning::DistributeBy(_) => return refuse("DistributeBy"),
         other => other.partition_count().unwrap_or(0),
     };
     if count == 0 {

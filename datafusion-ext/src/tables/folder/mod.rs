@@ -40,13 +40,12 @@ use rule::Rule;
 pub(crate) use snapshot::FolderSnapshot;
 pub(crate) use summaries::SummaryReader;
 #[cfg(feature = "sql")]
-pub(crate) use url::{AtUrl, UrlFolder};
+pub(crate) use url::{UrlFolder, open_listed};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Folder {
     /// Holds the schema, the options and the URLs. It is never scanned.
     pub(super) shape: Arc<ListingTable>,
-    rule: Rule,
     /// The files that the schema was inferred from, in words. `None` if it was declared.
     inferred_from: Option<String>,
 }
@@ -54,10 +53,9 @@ pub(crate) struct Folder {
 impl Folder {
     /// DataFusion doesn't record whether `register_parquet` was given its schema, so it counts as declared.
     pub(super) fn of_listing_table(table: &ListingTable, environment: &Environment) -> Self {
-        let (options, settings) = (table.options(), environment.settings());
+        let settings = environment.settings();
         let is_inferred = table.schema_source() == SchemaSource::Inferred;
         Self {
-            rule: Rule::new(&*options.format, &options.file_extension, environment),
             inferred_from: (is_inferred || settings.schema_files.is_some())
                 .then(|| schema::origin(settings.schema_files)),
             shape: Arc::new(table.clone()),
@@ -115,17 +113,7 @@ impl TableFormat for Folder {
     /// Sends no request: a scan lists only the folders that its filters keep.
     async fn snapshot(&self, _: &dyn Session, location: &Location) -> Result<Snapshot> {
         let files = Files::new(location, self.shape.table_paths(), Some(self.format()))?;
-        // The setting is the statement's, as in stock.
-        let rule = Rule::new(
-            self.format().as_ref(),
-            &self.rule.extension,
-            &location.environment,
-        );
-        let folder = Self {
-            rule,
-            ..self.clone()
-        };
-        Ok(Arc::new(FolderSnapshot::new(folder, Arc::new(files))))
+        Ok(Arc::new(FolderSnapshot::new(self.clone(), Arc::new(files))))
     }
 }
 

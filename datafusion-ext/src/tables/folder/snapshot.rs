@@ -22,16 +22,17 @@ use object_store::ObjectMeta;
 
 use super::files::Files;
 use super::fit::{CheckedReaders, Fit, in_table};
-use super::groups::Reading;
+use super::groups::with_groups;
 use super::partitions::PartitionFilter;
 use super::source::Selection;
-use super::{Folder, plain_parquet};
+use super::{Folder, Rule, plain_parquet};
 use crate::footers::{SchemaOptions, TableReaders};
 use crate::tables::location::parquet_source;
 
 #[derive(Debug)]
 pub(crate) struct FolderSnapshot {
     folder: Folder,
+    rule: Rule,
     files: Arc<Files>,
 }
 
@@ -39,7 +40,12 @@ type Described = (Statistics, Option<LexOrdering>);
 
 impl FolderSnapshot {
     pub(super) fn new(folder: Folder, files: Arc<Files>) -> Self {
-        Self { folder, files }
+        let (options, environment) = (folder.shape.options(), &files.location.environment);
+        Self {
+            rule: Rule::new(&*options.format, &options.file_extension, environment),
+            folder,
+            files,
+        }
     }
 
     fn filter(&self, session: &dyn Session, filters: &[Expr]) -> Result<PartitionFilter> {
@@ -74,11 +80,8 @@ impl FolderSnapshot {
             }
             filters.push(self.listing_filter(&filter));
         }
-        let rule = &self.folder.rule;
-        (self
-            .files
-            .list(rule, &filters, summaries.zip(Some(&eager[..]))))
-        .await?;
+        let rule = &self.rule;
+        self.files.list(rule, &filters, summaries, &eager).await?;
         if let Some(summaries) = summaries {
             for filter in &eager {
                 let selection = self.files.select(rule, filter).await?;
@@ -102,8 +105,8 @@ impl FolderSnapshot {
         let filter =
             |scan: &TableScan| Ok(self.listing_filter(&self.filter(session, &scan.filters)?));
         let filters: Vec<_> = scans.iter().map(filter).collect::<Result<_>>()?;
-        let rule = &self.folder.rule;
-        self.files.list(rule, &filters, None).await?;
+        let rule = &self.rule;
+        self.files.list(rule, &filters, None, &[]).await?;
         for filter in &filters {
             let now = self.files.select(rule, filter).await?;
             let before = assumed.files.select(rule, filter).await?;
@@ -235,10 +238,7 @@ impl FolderSnapshot {
         let (table, columns) = (&self.folder.shape, self.folder.file_schema()?);
         let filter = self.filter(session, args.filters().unwrap_or_default())?;
         let listing_filter = self.listing_filter(&filter);
-        let selection = self
-            .files
-            .select(&self.folder.rule, &listing_filter)
-            .await?;
+        let selection = self.files.select(&self.rule, &listing_filter).await?;
         let limit = (args.limit()).map(|limit| limit.saturating_add(args.skip().unwrap_or(0)));
         let enough = self.enough_rows(&filter, limit);
         let (in_files, in_folders) = self.used(columns.fields().len(), &args);
@@ -269,13 +269,9 @@ impl FolderSnapshot {
             );
         }
         drop(described);
-        let (listed, is_cut) = (
-            selection.files.len() + selection.pruned,
-            files.len() < selection.files.len(),
-        );
-        self.files
-            .location
-            .count_files(listed, listed - files.len());
+        let is_cut = files.len() < selection.files.len();
+        let listed = selection.files.len() + selection.pruned;
+        (self.files.location).count_files(listed, listed - files.len());
 
         let projection = args.projection().map(<[_]>::to_vec);
         if files.is_empty() {
@@ -288,17 +284,8 @@ impl FolderSnapshot {
             .with_projection_indices(projection)?
             .with_limit(limit)
             .with_expr_adapter(table.expr_adapter_factory().cloned());
-        let filter = &filter;
-        let reading = Reading {
-            table,
-            files,
-            filter,
-            is_cut,
-        };
-        let (scan, format) = (
-            reading.describe(session, scan)?.build(),
-            self.folder.format(),
-        );
+        let scan = with_groups(scan, session, table, files, &filter, is_cut)?.build();
+        let format = self.folder.format();
         let plan = match plain_parquet(format.as_ref()) {
             Some(_) => DataSourceExec::from_data_source(scan),
             None => format.create_physical_plan(session, scan).await?,

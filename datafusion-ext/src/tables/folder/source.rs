@@ -10,19 +10,21 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::commits::keep_committed;
+use super::commits::{folder_of, keep_committed};
 use super::glob::Glob;
 use super::listing::{Listing, RecentListings};
-use super::partitions::PartitionFilter;
+use super::partitions::{PartitionFilter, infer_columns};
 use super::rule::{Role, Rule};
+use super::summaries::SummaryReader;
 use super::walk::Walk;
 use crate::footers::Footers;
 use crate::store::ObjectKey;
+use crate::tables::Location;
 use crate::tables::log_store::LogStore;
 use crate::tables::logs::{DELTA, Governed, ICEBERG};
 
-/// Is given the table's folder, and a file in it.
-type OnFile<'a> = &'a (dyn Fn(&Path, &ObjectMeta) + Sync);
+/// As many as DataFusion infers partition columns from.
+const FILES_FOR_PARTITIONS: usize = 10;
 
 /// What a statement wants of a URL.
 #[derive(Clone, Copy)]
@@ -30,8 +32,8 @@ pub(super) struct Want<'a> {
     pub(super) rule: &'a Rule,
     /// A folder is listed if one of these keeps it. With none, the first page will do.
     pub(super) filters: &'a [PartitionFilter],
-    /// Hears of each data file that those keep, as it is found.
-    pub(super) on_file: Option<OnFile<'a>>,
+    /// Starts on the footer of each file that one of its filters keeps, as the file is found.
+    pub(super) footers: Option<(&'a SummaryReader, &'a [PartitionFilter])>,
     /// Whether the footer of a single file is about to be read.
     pub(super) needs_footer: bool,
 }
@@ -68,17 +70,12 @@ pub(super) struct UrlSource {
 }
 
 impl UrlSource {
-    pub(super) fn new(
-        url: &ListingTableUrl,
-        footers: &Arc<Footers>,
-        recent: &Arc<RecentListings>,
-        may_assume: bool,
-    ) -> Self {
+    pub(super) fn new(url: &ListingTableUrl, footers: &Arc<Footers>, location: &Location) -> Self {
         Self {
             url: url.clone(),
             footers: Arc::clone(footers),
-            recent: Arc::clone(recent),
-            may_assume,
+            recent: Arc::clone(&location.recent),
+            may_assume: location.may_assume,
             contents: Default::default(),
             rejected: Mutex::default(),
         }
@@ -110,18 +107,13 @@ impl UrlSource {
             _ => (self.find(want).await?, false),
         };
         if !contents.covers(want) {
-            let (keeps, found) = (
-                |folder: &Path| contents.keeps(want, folder),
-                contents.announcer(want),
-            );
+            let keeps = |folder: &Path| contents.keeps(want.rule, want.filters, folder);
+            let found = contents.announcer(want);
             // What is listed already need not wait for the rest.
-            for file in contents
-                .listing
-                .files
-                .iter()
-                .filter(|_| want.on_file.is_some())
-            {
-                found(file);
+            if want.footers.is_some() {
+                for file in &contents.listing.files {
+                    found(file);
+                }
             }
             let mut listing = Listing::clone(&contents.listing);
             let walk = Walk::new(&self.footers.access, &keeps, &found);
@@ -135,6 +127,23 @@ impl UrlSource {
         }
         *held = Some((contents.clone(), is_assumed));
         Ok(contents)
+    }
+
+    /// The first page, or all if that page has no data.
+    pub(super) async fn first_look(&self, rule: &Rule, needs_footer: bool) -> Result<Contents> {
+        let everything = [PartitionFilter::everything()];
+        let want = |filters| Want {
+            rule,
+            filters,
+            footers: None,
+            needs_footer,
+        };
+        let contents = self.contents(want(&[])).await?;
+        let has_data = contents.data(rule).next().is_some();
+        match has_data {
+            true => Ok(contents),
+            false => self.contents(want(&everything)).await,
+        }
     }
 
     /// An earlier statement's listing, and whether it needs confirming.
@@ -163,17 +172,15 @@ impl UrlSource {
         let Some(glob) = Glob::of(&self.url) else {
             return self.find_name(want).await;
         };
-        if !Glob::may_be_a_name(&self.url) {
-            let glob = glob?;
-            return self.find_folder(glob.root.clone(), Some(glob), want).await;
-        }
         let by_pattern = async {
             let glob = glob?;
             self.find_folder(glob.root.clone(), Some(glob), want).await
         };
-        let needs_footer = false;
+        if !Glob::may_be_a_name(&self.url) {
+            return by_pattern.await;
+        }
         let by_name = self.find_name(Want {
-            needs_footer,
+            needs_footer: false,
             ..want
         });
         match futures::join!(by_name, by_pattern) {
@@ -340,8 +347,7 @@ impl UrlSource {
 }
 
 fn is_in_one_folder(a: &ObjectMeta, b: &ObjectMeta) -> bool {
-    let folder = |file: &ObjectMeta| file.location.as_ref().rfind('/').unwrap_or(0);
-    a.location.as_ref()[..folder(a)] == b.location.as_ref()[..folder(b)]
+    folder_of(&a.location) == folder_of(&b.location)
 }
 
 impl Contents {
@@ -365,7 +371,7 @@ impl Contents {
     }
 
     /// The files that are data by their names, or else those that may be.
-    pub(super) fn data<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a ObjectMeta> {
+    pub(super) fn data<'a>(&'a self, rule: &Rule) -> impl Iterator<Item = &'a ObjectMeta> {
         let files = self.listing.files.iter();
         let has_data = files
             .clone()
@@ -374,42 +380,45 @@ impl Contents {
         files.filter(move |file| self.role(rule, file) == best)
     }
 
-    fn keeps(&self, want: Want<'_>, folder: &Path) -> bool {
+    /// The names of the partition columns that the first files have.
+    pub(super) fn partition_columns(&self, rule: &Rule) -> Result<Vec<String>> {
+        let first = self.data(rule).take(FILES_FOR_PARTITIONS);
+        let first: Vec<_> = first.map(|file| file.location.clone()).collect();
+        infer_columns(&self.listing.root, &first)
+    }
+
+    fn keeps(&self, rule: &Rule, filters: &[PartitionFilter], folder: &Path) -> bool {
         let root = &self.listing.root;
         Rule::is_log_folder(root, folder)
-            || want.rule.may_hold_files(root, self.glob.as_ref(), folder)
-                && want
-                    .filters
-                    .iter()
-                    .any(|filter| filter.may_keep(root, folder))
+            || rule.may_hold_files(root, self.glob.as_ref(), folder)
+                && filters.iter().any(|filter| filter.may_keep(root, folder))
     }
 
     fn covers(&self, want: Want<'_>) -> bool {
-        want.filters.is_empty()
-            || self.listing.covers(&|folder| self.keeps(want, folder))
-            || self.log().is_some()
+        let keeps = |folder: &Path| self.keeps(want.rule, want.filters, folder);
+        want.filters.is_empty() || self.listing.covers(&keeps) || self.log().is_some()
     }
 
-    /// Passes wanted files on as a walk finds them, and ends it at a log.
+    /// Starts on wanted footers as a walk finds their files, and ends it at a log.
     fn announcer<'a>(&'a self, want: Want<'a>) -> impl Fn(&ObjectMeta) -> bool + Sync + 'a {
         let (root, latest) = (&self.listing.root, Mutex::new(None::<(Path, bool)>));
         move |file| {
             if let Some(governed) = Governed::by(&file.location, root) {
                 return governed.folder == *root;
             }
-            if let Some(on_file) = want.on_file
+            if let Some((summaries, filters)) = want.footers
                 && self.role(want.rule, file) == Role::Data
             {
                 let (folder, mut latest) =
                     (file.location.parent().unwrap_or_default(), latest.lock());
                 let known = latest.take().filter(|(known, _)| *known == folder);
                 let is_kept = known.map_or_else(
-                    || want.filters.is_empty() || self.keeps(want, &folder),
+                    || self.keeps(want.rule, filters, &folder),
                     |(_, is_kept)| is_kept,
                 );
                 *latest = Some((folder, is_kept));
                 if is_kept {
-                    on_file(root, file);
+                    summaries.read_ahead(file);
                 }
             }
             false

@@ -13,23 +13,15 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use object_store::ObjectMeta;
 
-use super::format::Votes;
+use super::format::kinds;
 use super::partitions::{PartitionFilter, as_strings};
 use super::rule::extension_of;
 use super::schema::{all_nullable, origin};
 use super::source::Contents;
-use super::{Files, Folder, FolderSnapshot, Listing, Rule};
+use super::{Files, Folder, FolderSnapshot, Rule};
 use crate::footers::Use;
-use crate::tables::logs::Governed;
-use crate::tables::{Statement, Table};
-
-pub(crate) enum AtUrl {
-    Files(Box<UrlFolder>),
-    /// A table with a log, and what has been listed of it.
-    Log(Governed, Arc<Listing>),
-    /// No file of any format. The error says so.
-    Nothing(DataFusionError),
-}
+use crate::tables::open::open_logged;
+use crate::tables::{Opened, Statement, Table};
 
 #[derive(Debug)]
 pub(crate) struct UrlFolder {
@@ -40,56 +32,54 @@ pub(crate) struct UrlFolder {
     example: ObjectMeta,
 }
 
-impl AtUrl {
-    /// Takes one request for a file, and one page of a listing for a folder.
-    pub(crate) async fn find(
-        state: &SessionState,
-        statement: &Statement,
-        url: &ListingTableUrl,
-    ) -> Result<Self> {
-        let location = statement.location_of(url, Use::Scan)?;
-        let files = Arc::new(Files::new(&location, std::slice::from_ref(url), None)?);
-        let (source, any) = (
-            &files.sources[0],
-            Rule::of_any_format(&statement.environment),
-        );
-        let extension = url.prefix().filename().and_then(extension_of);
-        let may_be_parquet = extension.is_none_or(|(name, _)| name.eq_ignore_ascii_case("parquet"));
-        let contents = Files::first_look(source, &any, may_be_parquet).await?;
-        if let Some(log) = contents
-            .log()
-            .filter(|log| log.folder == *url.prefix() && !contents.is_glob())
-        {
-            return Ok(Self::Log(log, contents.listing));
-        }
-        source.check(&contents, &any)?;
-        let Some((format, extension, example)) =
-            choose_format(state, &files, &contents, &any).await?
-        else {
-            let error = match contents.data(&any).next() {
-                Some(file) => plan_datafusion_err!(
-                    "The extension of {} names no known format, and it is no Parquet file. \
-                     Give the format with CREATE EXTERNAL TABLE … STORED AS",
-                    file.location
-                ),
-                None if url.scheme() != "file" && url.as_str().contains('%') => {
-                    plan_datafusion_err!("No files found at {url}. Write a name's own % as %25")
-                }
-                None => plan_datafusion_err!("No files found at {url}"),
-            };
-            return Ok(Self::Nothing(error));
-        };
-        let rule = Rule::new(format.as_ref(), &extension, &statement.environment);
-        let options = ListingOptions::new(format)
-            .with_file_extension(extension)
-            .with_table_partition_cols(as_strings(Files::partition_columns(&contents, &rule)?));
-        Ok(Self::Files(Box::new(UrlFolder {
-            files,
-            options,
-            rule,
-            example,
-        })))
+/// Takes one request for a file, and one page of a listing for a folder.
+pub(crate) async fn open_listed(
+    state: &SessionState,
+    statement: &Statement,
+    text: &str,
+    url: &ListingTableUrl,
+) -> Result<Opened> {
+    let location = statement.location_of(url, Use::Scan)?;
+    let files = Arc::new(Files::new(&location, std::slice::from_ref(url), None)?);
+    let (source, any) = (
+        &files.sources[0],
+        Rule::of_any_format(&statement.environment),
+    );
+    let extension = url.prefix().filename().and_then(extension_of);
+    let may_be_parquet = extension.is_none_or(|(name, _)| name.eq_ignore_ascii_case("parquet"));
+    let contents = source.first_look(&any, may_be_parquet).await?;
+    if let Some(log) = contents
+        .log()
+        .filter(|log| log.folder == *url.prefix() && !contents.is_glob())
+    {
+        return open_logged(state, statement, text, url, log, Some(contents.listing)).await;
     }
+    source.check(&contents, &any)?;
+    let Some((format, extension, example)) = choose_format(state, &files, &contents, &any).await?
+    else {
+        let error = match contents.data(&any).next() {
+            Some(file) => plan_datafusion_err!(
+                "The extension of {} names no known format, and it is no Parquet file. \
+                     Give the format with CREATE EXTERNAL TABLE … STORED AS",
+                file.location
+            ),
+            None if url.scheme() != "file" && url.as_str().contains('%') => {
+                plan_datafusion_err!("No files found at {url}. Write a name's own % as %25")
+            }
+            None => plan_datafusion_err!("No files found at {url}"),
+        };
+        return Ok(Opened::Nothing(error));
+    };
+    let rule = Rule::new(format.as_ref(), &extension, &statement.environment);
+    let options = ListingOptions::new(format)
+        .with_file_extension(extension)
+        .with_table_partition_cols(as_strings(contents.partition_columns(&rule)?));
+    Ok(Opened::Folder(Box::new(UrlFolder {
+        files,
+        options,
+        rule,
+        example,
+    })))
 }
 
 /// The format, the extension of its files, and one of them.
@@ -99,8 +89,8 @@ async fn choose_format(
     contents: &Contents,
     any: &Rule,
 ) -> Result<Option<(Arc<dyn FileFormat>, String, ObjectMeta)>> {
-    let (votes, mut options) = (Votes::count(state, contents, any), HashMap::new());
-    let (name, extension, example) = match (votes.0.split_first(), contents.data(any).next()) {
+    let (kinds, mut options) = (kinds(state, contents, any), HashMap::new());
+    let (name, extension, example) = match (kinds.split_first(), contents.data(any).next()) {
         (Some((kind, others)), _) => {
             if let Some(other) = others.iter().find(|other| other.format == kind.format) {
                 return plan_err!(
@@ -111,10 +101,8 @@ async fn choose_format(
                     kind.extension
                 );
             }
-            if let Some(compression) = kind
-                .compression
-                .as_ref()
-                .filter(|_| !votes.is_for_parquet())
+            if let Some(compression) = &kind.compression
+                && kind.format != "parquet"
             {
                 options.insert("format.compression".into(), compression.clone());
             }
@@ -192,10 +180,7 @@ impl UrlFolder {
             return Ok(None);
         }
         let summaries = self.files.summaries(self.options.format.as_ref());
-        (self
-            .files
-            .list(&self.rule, &filters, summaries.zip(Some(&filters[..]))))
-        .await?;
+        (self.files.list(&self.rule, &filters, summaries, &filters)).await?;
         let mut files = vec![];
         for filter in &filters {
             let selection = self.files.select(&self.rule, filter).await?;
@@ -221,7 +206,6 @@ impl UrlFolder {
             .with_schema(schema);
         let folder = Folder {
             shape: Arc::new(ListingTable::try_new(config)?),
-            rule: self.rule.clone(),
             inferred_from: Some(origin(statement.environment.settings().schema_files)),
         };
         let table = Table::of_folder(folder.clone(), &self.files.location.place);
