@@ -113,15 +113,6 @@ impl PartitionFilter {
         }
     }
 
-    /// The same columns, and every file.
-    pub(super) fn without_conditions(&self) -> Self {
-        Self {
-            conditions: vec![],
-            filters: vec![],
-            ..self.clone()
-        }
-    }
-
     /// Each column's value in `folder`, and the columns that are null because its path lacks them.
     pub(super) fn values(
         &self,

@@ -10,7 +10,6 @@ use object_store::path::Path;
 
 use super::glob::Glob;
 use crate::store::Environment;
-use crate::tables::logs::may_hold_log;
 
 /// The beginnings of what Spark, Hive and their committers write beside the data.
 const SIDE_FILES: [&str; 6] = [
@@ -107,11 +106,6 @@ impl Rule {
     pub(super) fn may_hold_files(&self, root: &Path, glob: Option<&Glob>, folder: &Path) -> bool {
         below(root, folder).all(|name| self.enters(name, glob))
             && glob.is_none_or(|glob| glob.may_match_within(folder))
-    }
-
-    /// Whether `folder` may be a log, or lie in one.
-    pub(super) fn is_log_folder(root: &Path, folder: &Path) -> bool {
-        below(root, folder).any(may_hold_log)
     }
 
     pub(super) fn role(&self, root: &Path, glob: Option<&Glob>, file: &ObjectMeta) -> Role {

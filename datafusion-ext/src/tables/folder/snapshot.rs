@@ -54,10 +54,10 @@ impl FolderSnapshot {
     }
 
     /// The filter by which files are listed.
-    fn listing_filter(&self, filter: &PartitionFilter) -> PartitionFilter {
+    fn listing_filter(&self, session: &dyn Session, filters: &[Expr]) -> Result<PartitionFilter> {
         match self.folder.shape.options().output_partitioning {
-            Some(_) => filter.without_conditions(),
-            None => filter.clone(),
+            Some(_) => self.filter(session, &[]),
+            None => self.filter(session, filters),
         }
     }
 
@@ -74,11 +74,11 @@ impl FolderSnapshot {
         let summaries = summaries.filter(|_| session.config().collect_statistics());
         let (mut filters, mut eager) = (vec![], vec![]);
         for scan in scans {
-            let filter = self.filter(session, &scan.filters)?;
+            let filter = self.listing_filter(session, &scan.filters)?;
             if self.enough_rows(&filter, scan.fetch).is_none() {
-                eager.push(self.listing_filter(&filter));
+                eager.push(filter.clone());
             }
-            filters.push(self.listing_filter(&filter));
+            filters.push(filter);
         }
         let rule = &self.rule;
         self.files.list(rule, &filters, summaries, &eager).await?;
@@ -102,8 +102,7 @@ impl FolderSnapshot {
         session: &dyn Session,
         scans: &[TableScan],
     ) -> Result<bool> {
-        let filter =
-            |scan: &TableScan| Ok(self.listing_filter(&self.filter(session, &scan.filters)?));
+        let filter = |scan: &TableScan| self.listing_filter(session, &scan.filters);
         let filters: Vec<_> = scans.iter().map(filter).collect::<Result<_>>()?;
         let rule = &self.rule;
         self.files.list(rule, &filters, None, &[]).await?;
@@ -229,72 +228,6 @@ impl FolderSnapshot {
             })),
         )
     }
-
-    async fn plan(
-        &self,
-        session: &dyn Session,
-        args: ScanArgs<'_>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (table, columns) = (&self.folder.shape, self.folder.file_schema()?);
-        let filter = self.filter(session, args.filters().unwrap_or_default())?;
-        let listing_filter = self.listing_filter(&filter);
-        let selection = self.files.select(&self.rule, &listing_filter).await?;
-        let limit = (args.limit()).map(|limit| limit.saturating_add(args.skip().unwrap_or(0)));
-        let enough = self.enough_rows(&filter, limit);
-        let (in_files, in_folders) = self.used(columns.fields().len(), &args);
-        for column in &in_folders {
-            (self.check_strays(session, &selection, column.name())).await?;
-        }
-        let fit = Fit {
-            // An adapter of the user's own decides by itself what a file must have.
-            columns: (table.expr_adapter_factory()).map_or(in_files, |_| Fields::empty()),
-            inferred_from: self.folder.inferred_from.clone(),
-        };
-
-        let metas = selection
-            .files
-            .iter()
-            .map(|f| f.object_meta.clone())
-            .collect();
-        let mut described = self.describe(session, metas, &columns, &fit, enough.is_none());
-        let (mut files, mut rows) = (Vec::<PartitionedFile>::new(), Precision::Exact(0));
-        while !matches!((rows, enough), (Precision::Exact(rows), Some(enough)) if rows > enough)
-            && let Some((statistics, order)) = described.try_next().await?
-        {
-            rows = rows.add(&statistics.num_rows);
-            let file = selection.files[files.len()].clone();
-            files.push(
-                file.with_statistics(Arc::new(statistics))
-                    .with_ordering(order),
-            );
-        }
-        drop(described);
-        let is_cut = files.len() < selection.files.len();
-        let listed = selection.files.len() + selection.pruned;
-        (self.files.location).count_files(listed, listed - files.len());
-
-        let projection = args.projection().map(<[_]>::to_vec);
-        if files.is_empty() {
-            let schema = project_schema(&self.schema(), projection.as_ref())?;
-            return Ok(Arc::new(EmptyExec::new(schema)));
-        }
-        let store = self.files.footers.access.url.clone();
-        let scan = FileScanConfigBuilder::new(store, self.source(session, &columns, &fit))
-            .with_constraints(table.constraints().cloned().unwrap_or_default())
-            .with_projection_indices(projection)?
-            .with_limit(limit)
-            .with_expr_adapter(table.expr_adapter_factory().cloned());
-        let scan = with_groups(scan, session, table, files, &filter, is_cut)?.build();
-        let format = self.folder.format();
-        let plan = match plain_parquet(format.as_ref()) {
-            Some(_) => DataSourceExec::from_data_source(scan),
-            None => format.create_physical_plan(session, scan).await?,
-        };
-        Ok(match args.skip() {
-            Some(skip) => Arc::new(GlobalLimitExec::new(plan, skip, args.limit())),
-            None => plan,
-        })
-    }
 }
 
 #[async_trait]
@@ -333,7 +266,7 @@ impl TableProvider for FolderSnapshot {
             .with_projection(projection)
             .with_filters(Some(filters))
             .with_limit(limit);
-        self.plan(session, args).await
+        Ok(self.scan_with_args(session, args).await?.into_inner())
     }
 
     async fn scan_with_args<'a>(
@@ -341,6 +274,65 @@ impl TableProvider for FolderSnapshot {
         session: &dyn Session,
         args: ScanArgs<'a>,
     ) -> Result<ScanResult> {
-        Ok(ScanResult::new(self.plan(session, args).await?))
+        let (table, columns) = (&self.folder.shape, self.folder.file_schema()?);
+        let filters = args.filters().unwrap_or_default();
+        let filter = self.listing_filter(session, filters)?;
+        let selection = self.files.select(&self.rule, &filter).await?;
+        let limit = (args.limit()).map(|limit| limit.saturating_add(args.skip().unwrap_or(0)));
+        let enough = self.enough_rows(&filter, limit);
+        let (in_files, in_folders) = self.used(columns.fields().len(), &args);
+        for column in &in_folders {
+            (self.check_strays(session, &selection, column.name())).await?;
+        }
+        let fit = Fit {
+            // An adapter of the user's own decides by itself what a file must have.
+            columns: (table.expr_adapter_factory()).map_or(in_files, |_| Fields::empty()),
+            inferred_from: self.folder.inferred_from.clone(),
+        };
+
+        let metas = selection
+            .files
+            .iter()
+            .map(|f| f.object_meta.clone())
+            .collect();
+        let mut described = self.describe(session, metas, &columns, &fit, enough.is_none());
+        let (mut files, mut rows) = (Vec::<PartitionedFile>::new(), Precision::Exact(0));
+        while !matches!((rows, enough), (Precision::Exact(rows), Some(enough)) if rows > enough)
+            && let Some((statistics, order)) = described.try_next().await?
+        {
+            rows = rows.add(&statistics.num_rows);
+            let file = selection.files[files.len()].clone();
+            files.push(
+                file.with_statistics(Arc::new(statistics))
+                    .with_ordering(order),
+            );
+        }
+        drop(described);
+        let is_cut = files.len() < selection.files.len();
+        let listed = selection.files.len() + selection.pruned;
+        (self.files.location).count_files(listed, listed - files.len());
+
+        let projection = args.projection().map(<[_]>::to_vec);
+        if files.is_empty() {
+            let schema = project_schema(&self.schema(), projection.as_ref())?;
+            return Ok(ScanResult::new(Arc::new(EmptyExec::new(schema))));
+        }
+        let store = self.files.footers.access.url.clone();
+        let scan = FileScanConfigBuilder::new(store, self.source(session, &columns, &fit))
+            .with_constraints(table.constraints().cloned().unwrap_or_default())
+            .with_projection_indices(projection)?
+            .with_limit(limit)
+            .with_expr_adapter(table.expr_adapter_factory().cloned());
+        let filter = self.filter(session, filters)?;
+        let scan = with_groups(scan, session, table, files, &filter, is_cut)?.build();
+        let format = self.folder.format();
+        let plan = match plain_parquet(format.as_ref()) {
+            Some(_) => DataSourceExec::from_data_source(scan),
+            None => format.create_physical_plan(session, scan).await?,
+        };
+        Ok(ScanResult::new(match args.skip() {
+            Some(skip) => Arc::new(GlobalLimitExec::new(plan, skip, args.limit())),
+            None => plan,
+        }))
     }
 }

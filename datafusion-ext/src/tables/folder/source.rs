@@ -14,14 +14,14 @@ use super::commits::{folder_of, keep_committed};
 use super::glob::Glob;
 use super::listing::{Listing, RecentListings};
 use super::partitions::{PartitionFilter, infer_columns};
-use super::rule::{Role, Rule};
+use super::rule::{Role, Rule, below};
 use super::summaries::SummaryReader;
 use super::walk::Walk;
 use crate::footers::Footers;
 use crate::store::ObjectKey;
 use crate::tables::Location;
 use crate::tables::log_store::LogStore;
-use crate::tables::logs::{DELTA, Governed, ICEBERG};
+use crate::tables::logs::{DELTA, Governed, ICEBERG, may_hold_log};
 
 /// As many as DataFusion infers partition columns from.
 const FILES_FOR_PARTITIONS: usize = 10;
@@ -389,7 +389,7 @@ impl Contents {
 
     fn keeps(&self, rule: &Rule, filters: &[PartitionFilter], folder: &Path) -> bool {
         let root = &self.listing.root;
-        Rule::is_log_folder(root, folder)
+        below(root, folder).any(may_hold_log)
             || rule.may_hold_files(root, self.glob.as_ref(), folder)
                 && filters.iter().any(|filter| filter.may_keep(root, folder))
     }

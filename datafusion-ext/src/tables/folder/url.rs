@@ -60,7 +60,7 @@ pub(crate) async fn open_listed(
         let error = match contents.data(&any).next() {
             Some(file) => plan_datafusion_err!(
                 "The extension of {} names no known format, and it is no Parquet file. \
-                     Give the format with CREATE EXTERNAL TABLE … STORED AS",
+                 Give the format with CREATE EXTERNAL TABLE … STORED AS",
                 file.location
             ),
             None if url.scheme() != "file" && url.as_str().contains('%') => {
