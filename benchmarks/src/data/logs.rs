@@ -1,5 +1,6 @@
 //! The lake's files again, as a Delta table and as an Iceberg table.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::Path;
 
@@ -38,6 +39,16 @@ struct LakeFile {
     bounds: Vec<Option<[i64; 2]>>,
 }
 
+impl LakeFile {
+    /// Its least and its greatest values, each as the `entry` of a column's position and a value.
+    fn bounds_as<T, C: FromIterator<T>>(&self, entry: impl Fn(usize, i64) -> Option<T>) -> [C; 2] {
+        [0, 1].map(|end| {
+            let columns = self.bounds.iter().enumerate();
+            C::from_iter(columns.filter_map(|(column, bounds)| entry(column, (*bounds)?[end])))
+        })
+    }
+}
+
 /// Where the table is in the data folder.
 pub(super) fn location(format: Format) -> String {
     let commits = lake::files().len().div_ceil(FILES_PER_COMMIT);
@@ -50,13 +61,19 @@ pub(super) fn location(format: Format) -> String {
 
 /// Writes those that are missing. The lake must be there.
 pub(super) fn create(root: &Path) -> Result<()> {
-    for (name, write) in [("delta", delta as fn(&_) -> _), ("iceberg", iceberg)] {
-        if root.join(name).exists() {
-            continue;
-        }
-        let files = lake::files().into_iter();
-        let files = files.map(|file| describe(&root.join("lake"), file.name()));
-        let files: Vec<_> = files.collect::<Result<_>>()?;
+    let tables = [
+        ("delta", delta as fn(&[LakeFile]) -> Files),
+        ("iceberg", iceberg),
+    ];
+    let mut missing = tables.to_vec();
+    missing.retain(|(name, _)| !root.join(name).exists());
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let files = lake::files().into_iter();
+    let files = files.map(|file| describe(&root.join("lake"), file.name()));
+    let files: Vec<_> = files.collect::<Result<_>>()?;
+    for (name, write) in missing {
         let scratch = tempfile::tempdir_in(root.join(".partial"))?;
         let place = |name: &str| {
             let path = scratch.path().join(name);
@@ -102,29 +119,20 @@ fn delta(files: &[LakeFile]) -> Files {
     for commit in files.chunks(FILES_PER_COMMIT) {
         for file in commit {
             let folders = file.name.split('/').filter_map(|part| part.split_once('='));
-            let bounds = |end: usize| {
-                let known = file
-                    .bounds
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(column, bounds)| {
-                        let value = match (column, (*bounds)?[end]) {
-                            (RECEIVED, time) => {
-                                json!(
-                                    timestamp_us_to_datetime(time)?
-                                        .format("%FT%T%.3f")
-                                        .to_string()
-                                )
-                            }
-                            (_, number) => json!(number),
-                        };
-                        Some((COLUMNS[column].0.to_owned(), value))
-                    });
-                Map::from_iter(known)
-            };
+            let [min, max]: [Map<String, Value>; 2] = file.bounds_as(|column, value| {
+                let value = match column {
+                    RECEIVED => json!(
+                        timestamp_us_to_datetime(value)?
+                            .format("%FT%T%.3f")
+                            .to_string()
+                    ),
+                    _ => json!(value),
+                };
+                Some((COLUMNS[column].0.to_owned(), value))
+            });
             let nulls = Value::from_iter(COLUMNS.map(|(name, _)| (name, 0)));
             let stats = json!({
-                "numRecords": file.rows, "minValues": bounds(0), "maxValues": bounds(1), "nullCount": nulls,
+                "numRecords": file.rows, "minValues": min, "maxValues": max, "nullCount": nulls,
             });
             table.name(&file.name, file.size, folders.collect(), stats);
         }
@@ -155,20 +163,13 @@ fn iceberg(files: &[LakeFile]) -> Files {
     let mut log = Files::new();
     for commit in files.chunks(FILES_PER_COMMIT) {
         for file in commit {
-            let bounds = |end: usize| {
-                let known = file
-                    .bounds
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(column, bounds)| {
-                        let value = match (column, (*bounds)?[end]) {
-                            (RECEIVED, time) => Datum::timestamp_micros(time),
-                            (_, number) => Datum::long(number),
-                        };
-                        Some((columns[column].0, value))
-                    });
-                known.collect()
-            };
+            let [min, max]: [HashMap<i32, Datum>; 2] = file.bounds_as(|column, value| {
+                let value = match column {
+                    RECEIVED => Datum::timestamp_micros(value),
+                    _ => Datum::long(value),
+                };
+                Some((columns[column].0, value))
+            });
             let day = file.bounds[RECEIVED]
                 .map(|[time, _]| Literal::date((time / MICROS_PER_DAY) as i32));
             let url = format!("s3://{BUCKET}/lake/{}", file.name);
@@ -176,8 +177,8 @@ fn iceberg(files: &[LakeFile]) -> Files {
             entry
                 .partition(Struct::from_iter([day]))
                 .null_value_counts(columns.iter().map(|(id, ..)| (*id, 0)).collect())
-                .lower_bounds(bounds(0))
-                .upper_bounds(bounds(1));
+                .lower_bounds(min)
+                .upper_bounds(max);
             table.add(&entry);
         }
         log.extend(table.commit());
