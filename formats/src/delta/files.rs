@@ -19,7 +19,7 @@ use url::Url;
 
 use crate::columns::Column;
 use crate::scan::deletes::{DeletedRows, Deletes, decode_vector, read_vector};
-use crate::scan::{Bounds, DataFile, Reader, Scan, Summary};
+use crate::scan::{Bounds, DataFile, Reader, Scan, Summary, above_prefix};
 use crate::storage::{Storage, external};
 
 /// Writers cut the bounds of strings to this many characters, and some don't round them up.
@@ -103,11 +103,13 @@ impl<'a> Files<'a> {
             }
             DataType::Utf8 | DataType::Utf8View => {
                 let round_up = |text: &str| match text.chars().count() {
-                    STRING_PREFIX.. => format!("{text}{}", char::MAX),
-                    _ => text.to_owned(),
+                    STRING_PREFIX.. => above_prefix(text),
+                    _ => Some(text.to_owned()),
                 };
                 let cut = self.statistic(&["maxValues", name], &DataType::Utf8)?;
-                let ends = as_string_array(&cut)?.iter().map(|text| text.map(round_up));
+                let ends = as_string_array(&cut)?
+                    .iter()
+                    .map(|text| text.and_then(round_up));
                 max = cast(&StringArray::from_iter(ends), &data_type)?;
             }
             // NaN is the greatest value, and the log doesn't say which files have one.

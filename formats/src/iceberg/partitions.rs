@@ -10,7 +10,7 @@ use iceberg::spec::{Datum, PartitionSpec, PrimitiveLiteral, PrimitiveType, Trans
 use iceberg::transform::create_transform_function;
 
 use super::schema::{data_type, scalar};
-use crate::scan::{Bounds, Scan};
+use crate::scan::{Bounds, Scan, above_prefix};
 
 const MICROS_PER_HOUR: i64 = 3_600_000_000;
 const MICROS_PER_DAY: i64 = 24 * MICROS_PER_HOUR;
@@ -74,9 +74,7 @@ impl Span {
             (Transform::Truncate(width @ 1..), _, Int128(high)) => {
                 until(high.checked_add(i128::from(width - 1)).map(Int128))
             }
-            (Transform::Truncate(_), _, String(high)) => {
-                until(Some(String(format!("{high}{}", char::MAX))))
-            }
+            (Transform::Truncate(_), _, String(high)) => until(above_prefix(high).map(String)),
             (_, Int(low), Int(high)) => {
                 // Early writers rounded times before 1970 up.
                 let first = if *low <= 0 {

@@ -32,7 +32,7 @@ use adapter::{Adapters, StoredSchema};
 use deletes::Deletes;
 pub(crate) use filters::{Filters, depends_on_row_alone};
 pub(crate) use reader::Reader;
-pub(crate) use summary::{Bounds, Summary};
+pub(crate) use summary::{Bounds, Summary, above_prefix};
 
 /// A snapshot's columns.
 #[derive(Debug)]

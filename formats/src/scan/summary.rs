@@ -31,6 +31,14 @@ pub(crate) enum Bounds {
     },
 }
 
+/// A string above all that begin with `prefix`, if there is one.
+pub(crate) fn above_prefix(prefix: &str) -> Option<String> {
+    let mut text = prefix.trim_end_matches(char::MAX).to_owned();
+    let next = (text.pop()?..=char::MAX).nth(1)?;
+    text.push(next);
+    Some(text)
+}
+
 impl Bounds {
     pub(crate) fn cast(mut self, data_type: &DataType) -> Result<Self> {
         match &mut self {

@@ -80,3 +80,18 @@ async fn bounds_that_were_cut_or_leave_out_nan_do_not_answer() {
     let sql = "SELECT min(s), max(s), max(x) FROM {t}";
     assert_eq!(lake.run(sql).await, "abc,abd,NaN");
 }
+
+#[tokio::test]
+async fn a_truncated_partition_holds_every_string_that_begins_with_it() {
+    for prefix in ["a", "\u{d7ff}", "\u{10ffff}"] {
+        let text = format!("{prefix}\u{10ffff}z");
+        let mut table = IcebergWriter::new(ROOT, 2, iceberg_fields(&[(1, "s", "string")]));
+        table.set_partitions(&[(1, "truncate[1]")]);
+        let file = parquet("optional binary s (STRING) = 1;", [json!({"s": text})]);
+        let mut entry = table.store("data.parquet", file, 1);
+        table.add(entry.partition(Struct::from_iter([Some(Literal::string(prefix))])));
+        let lake = Lake::with(table.commit()).await;
+        let sql = format!("SELECT s FROM {{t}} WHERE s = '{text}'");
+        assert_eq!(lake.run(&sql).await, text);
+    }
+}
