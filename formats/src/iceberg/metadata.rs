@@ -122,6 +122,13 @@ fn for_reading(mut metadata: Value) -> Value {
     table.retain(|name, _| !unused.contains(&name.as_str()));
     table.insert("sort-orders".into(), json!([{"order-id": 0, "fields": []}]));
     table.insert("default-sort-order-id".into(), 0.into());
+    // The default spec is for writers, and the library rejects one that names a dropped column.
+    let only = table.remove("partition-spec").unwrap_or_else(|| json!([]));
+    let specs = table.entry("partition-specs");
+    if let Value::Array(specs) = specs.or_insert(json!([{"spec-id": 0, "fields": only}])) {
+        specs.push(json!({"spec-id": -1, "fields": []}));
+    }
+    table.insert("default-spec-id".into(), json!(-1));
     // Spark wrote default values before version 3 made them official.
     if has_defaults && table.get("format-version") == Some(&2.into()) {
         table.insert("format-version".into(), 3.into());

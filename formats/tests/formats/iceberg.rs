@@ -1,6 +1,6 @@
 //! What an Iceberg table's metadata says is what is read, or the table is refused.
 
-use iceberg::spec::DataFileFormat;
+use iceberg::spec::{DataFileFormat, Literal, Struct};
 use readahead_table_writer::{IcebergWriter, iceberg_fields, parquet};
 use serde_json::json;
 
@@ -157,6 +157,22 @@ async fn metadata_that_breaks_only_a_writers_rules_is_read() {
     lake.put(vec![(table.metadata_name(), metadata.to_string().into())])
         .await;
     assert_eq!(lake.run("SELECT sum(id), sum(n) FROM {t}").await, "45,30");
+}
+
+/// Version 1 keeps a partition field that was removed, with the transform `void`.
+#[tokio::test]
+async fn a_column_that_was_a_partition_may_be_dropped() {
+    let fields = iceberg_fields(&[(1, "id", "long"), (2, "part", "int")]);
+    let mut table = IcebergWriter::new(ROOT, 1, fields);
+    table.set_partitions(&[(2, "identity")]);
+    let mut entry = iceberg_entry(&mut table, 0..10);
+    table.add(entry.partition(Struct::from_iter([Some(Literal::int(7))])));
+    let mut files = table.commit();
+    table.set_partitions(&[(2, "void")]);
+    table.set_fields(iceberg_fields(&[(1, "id", "long")]));
+    files.extend(table.commit());
+    let lake = Lake::with(files).await;
+    assert_eq!(lake.run(COUNT_AND_SUM).await, count_and_sum(0..10));
 }
 
 #[tokio::test]
