@@ -12,12 +12,12 @@ use futures::{TryFutureExt, TryStreamExt};
 use iceberg::metadata_columns::{
     RESERVED_FIELD_ID_DELETE_FILE_PATH, RESERVED_FIELD_ID_DELETE_FILE_POS,
 };
-use iceberg::spec::{DataContentType, DataFile, DataFileFormat, PrimitiveLiteral, TableMetadata};
+use iceberg::spec::{DataFileFormat, TableMetadata};
 use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 
 use super::equality::{EqualityDeletes, Keys};
-use super::manifest::{Entry, Manifest, Partition};
+use super::manifest::{DeletesBy, Entry, Manifest, Partition};
 use super::stored_file::StoredFile;
 use crate::columns::{Column, Kind};
 use crate::scan::deletes::{DeletedRows, Deletes, read_vector};
@@ -60,29 +60,34 @@ impl DeleteIndex {
             global: vec![],
             memory: Arc::clone(memory),
         };
-        let mut keys = HashMap::new();
-        for entry in manifests.iter().flat_map(|manifest| &manifest.entries) {
-            let Some(details) = &entry.deletes else {
+        let mut keys = HashMap::<Vec<i32>, Arc<Keys>>::new();
+        let rows = (manifests.iter())
+            .flat_map(|manifest| (0..manifest.entries.len()).map(move |row| (manifest, row)));
+        for (manifest, row) in rows {
+            let entry = &manifest.entries[row];
+            let Some(by) = entry.deletes.as_deref() else {
                 return exec_err!("A manifest of deletes names the data file {}", entry.path);
             };
-            let is_equality = details.content_type() == DataContentType::EqualityDeletes;
-            let target = only_target(details).filter(|_| !is_equality);
-            let content = match (
-                entry.format,
-                details
-                    .content_offset()
-                    .zip(details.content_size_in_bytes()),
-            ) {
-                (DataFileFormat::Parquet, _) if is_equality => {
-                    let ids = details.equality_ids().unwrap_or_default();
-                    if !keys.contains_key(&ids) {
-                        keys.insert(ids.clone(), Arc::new(Keys::new(table, &ids)?));
+            let (is_equality, target) = match by {
+                DeletesBy::Position { target, .. } => (false, target.clone()),
+                DeletesBy::Equality(_) => (true, None),
+            };
+            let content = match (entry.format, by) {
+                (DataFileFormat::Parquet, DeletesBy::Equality(ids)) => {
+                    if !keys.contains_key(ids) {
+                        keys.insert(ids.clone(), Arc::new(Keys::new(table, ids)?));
                     }
-                    Content::Equality(EqualityDeletes::new(&keys[&ids], details))
+                    Content::Equality(EqualityDeletes::new(&keys[ids], manifest, row))
                 }
                 (DataFileFormat::Parquet, _) => Content::Positions(OnceCell::new()),
-                (DataFileFormat::Puffin, Some(place)) if target.is_some() => Content::Vector {
-                    place,
+                (
+                    DataFileFormat::Puffin,
+                    DeletesBy::Position {
+                        target: Some(_),
+                        place: Some(place),
+                    },
+                ) => Content::Vector {
+                    place: *place,
                     count: entry.rows,
                 },
                 (format, _) => {
@@ -184,22 +189,6 @@ impl DeleteIndex {
             }
         }))
     }
-}
-
-/// The one data file whose rows `deletes` names, if its entry tells.
-fn only_target(deletes: &DataFile) -> Option<String> {
-    let id = RESERVED_FIELD_ID_DELETE_FILE_PATH;
-    deletes.referenced_data_file().or_else(|| {
-        match (
-            deletes.lower_bounds().get(&id)?.literal(),
-            deletes.upper_bounds().get(&id)?.literal(),
-        ) {
-            (PrimitiveLiteral::String(low), PrimitiveLiteral::String(high)) if low == high => {
-                Some(low.clone())
-            }
-            _ => None,
-        }
-    })
 }
 
 impl DeleteFile {

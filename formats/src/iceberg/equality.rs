@@ -9,13 +9,12 @@ use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::future::try_join_all;
 use futures::{TryFutureExt, TryStreamExt};
-use iceberg::spec::{DataFile, TableMetadata};
+use iceberg::spec::TableMetadata;
 use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 
 use super::manifest::Manifest;
-use super::partitions::Span;
-use super::schema::columns;
+use super::schema::{columns, oldest_first};
 use super::stored_file::StoredFile;
 use crate::columns::{Column, Kind};
 use crate::scan::Bounds;
@@ -39,13 +38,7 @@ impl Keys {
             return exec_err!("An equality delete file names no columns");
         }
         // A column that was dropped still deletes. Its last type is its widest.
-        let mut schemas = Vec::from_iter(table.schemas_iter());
-        schemas.sort_by_key(|schema| {
-            (
-                schema.schema_id() == table.current_schema_id(),
-                schema.schema_id(),
-            )
-        });
+        let schemas = oldest_first(table);
         let (mut keys, mut fields) = (vec![], vec![]);
         for id in ids {
             let schema = schemas
@@ -110,6 +103,10 @@ fn narrow(columns: &[Column], id: i32) -> Option<(Column, SortField)> {
     })
 }
 
+fn value(values: Option<&ArrayRef>, index: usize) -> Option<ScalarValue> {
+    ScalarValue::try_from_array(values.filter(|values| values.is_valid(index))?, index).ok()
+}
+
 /// One equality delete file.
 pub(super) struct EqualityDeletes {
     keys: Arc<Keys>,
@@ -119,17 +116,12 @@ pub(super) struct EqualityDeletes {
 }
 
 impl EqualityDeletes {
-    pub(super) fn new(keys: &Arc<Keys>, file: &DataFile) -> Self {
+    /// Of the file at `index` in `manifest`.
+    pub(super) fn new(keys: &Arc<Keys>, manifest: &Manifest, index: usize) -> Self {
         let range = |id: &i32| {
-            let (min, max) = (file.lower_bounds().get(id)?, file.upper_bounds().get(id)?);
-            let span = Span::between(
-                Some(min.literal()),
-                Some(max.literal()),
-                min.data_type(),
-                true,
-            );
-            Some((*id, span.min?, span.max?))
-                .filter(|_| file.null_value_counts().get(id) == Some(&0))
+            let bounds = manifest.bounds(*id);
+            let (min, max) = (value(bounds.min(), index)?, value(bounds.max(), index)?);
+            (bounds.nulls(index, None) == Some(0)).then_some((*id, min, max))
         };
         Self {
             ranges: keys.ids.iter().filter_map(range).collect(),
@@ -140,13 +132,10 @@ impl EqualityDeletes {
 
     /// By the bounds of the data file at `index` in `manifest`.
     pub(super) fn may_match(&self, manifest: &Manifest, index: usize) -> bool {
-        let value = |values: Option<&ArrayRef>| {
-            ScalarValue::try_from_array(values.filter(|values| values.is_valid(index))?, index).ok()
-        };
         !self.ranges.iter().any(|(id, min, max)| {
             let data = manifest.bounds(*id);
-            value(data.min()).is_some_and(|least| least > *max)
-                || value(data.max()).is_some_and(|greatest| greatest < *min)
+            value(data.min(), index).is_some_and(|least| least > *max)
+                || value(data.max(), index).is_some_and(|greatest| greatest < *min)
         })
     }
 

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::UInt64Array;
 use datafusion::common::{Result, not_impl_err};
 use iceberg::spec::{
-    self, Datum, FieldSummary, ManifestFile, PrimitiveLiteral, PrimitiveType, Schema,
-    TableMetadata, Transform,
+    self, ManifestContentType, PrimitiveLiteral, PrimitiveType, Schema, TableMetadata, Transform,
 };
 use tokio::sync::{OnceCell, Semaphore};
 
+use super::avro::{self, Value};
 use super::manifest::Manifest;
 use super::partitions::{Buckets, Span};
+use super::schema::decoded;
 use crate::columns::Column;
 use crate::scan::{Bounds, Scan, Summary};
 use crate::storage::{Storage, external, unblock};
@@ -30,10 +31,63 @@ pub(super) struct Listed {
     content: OnceCell<Arc<Manifest>>,
 }
 
+/// What the list says of a manifest.
+#[derive(Debug, PartialEq)]
+pub(super) struct ManifestFile {
+    path: String,
+    pub(super) size: Option<usize>,
+    pub(super) spec: i32,
+    pub(super) is_data: bool,
+    /// That of its entries that have none.
+    pub(super) sequence: i64,
+    pub(super) live_files: Option<usize>,
+    is_encrypted: bool,
+    /// One for each field of its spec, or none.
+    partitions: Vec<PartitionSummary>,
+}
+
+#[derive(Debug, PartialEq)]
+struct PartitionSummary {
+    may_have_null: bool,
+    may_have_nan: bool,
+    bounds: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl ManifestFile {
+    fn of(entry: &Value<'_>) -> Result<Self> {
+        // Older writers use the second name.
+        let count = |name: &str, older: &str| {
+            (entry.number::<usize>(name)).or_else(|| entry.number::<usize>(older))
+        };
+        let added = count("added_files_count", "added_data_files_count");
+        let existing = count("existing_files_count", "existing_data_files_count");
+        let content = entry.number::<i32>("content").unwrap_or(0);
+        let content = ManifestContentType::try_from(content).map_err(external)?;
+        let partitions = entry
+            .list("partitions")
+            .iter()
+            .map(|field| PartitionSummary {
+                may_have_null: field.flag("contains_null") != Some(false),
+                may_have_nan: field.flag("contains_nan") != Some(false),
+                bounds: (field.bytes("lower_bound").zip(field.bytes("upper_bound")))
+                    .map(|(low, high)| (low.to_vec(), high.to_vec())),
+            });
+        Ok(Self {
+            path: entry.need("manifest_path", Value::text)?.to_owned(),
+            size: entry.number("manifest_length"),
+            spec: entry.need("partition_spec_id", Value::number::<i32>)?,
+            is_data: content == ManifestContentType::Data,
+            sequence: entry.number("sequence_number").unwrap_or(0),
+            live_files: added.zip(existing).and_then(|(a, b)| a.checked_add(b)),
+            is_encrypted: entry.get("key_metadata").is_some(),
+            partitions: partitions.collect(),
+        })
+    }
+}
+
 impl ManifestList {
     pub(super) async fn read(
         storage: &Storage,
-        table: &TableMetadata,
         snapshot: &spec::Snapshot,
         previous: Option<&Arc<Self>>,
     ) -> Result<Arc<Self>> {
@@ -44,19 +98,24 @@ impl ManifestList {
         if snapshot.encryption_key_id().is_some() {
             return not_impl_err!("It is encrypted, and cannot be read");
         }
-        let (address, version) = (storage.at_text(&path)?, table.format_version());
-        let avro = storage.read(&address).await?;
-        let parse =
-            move || spec::ManifestList::parse_with_version(&avro, version).map_err(external);
+        let address = storage.at_text(&path)?;
+        let bytes = storage.read(&address).await?;
+        let parse = move || -> Result<Vec<ManifestFile>> {
+            let mut files = vec![];
+            avro::read(&bytes, |entry| {
+                files.push(ManifestFile::of(entry)?);
+                Ok(())
+            })?;
+            Ok(files)
+        };
         let list = unblock(parse)
             .await
             .map_err(|error| address.unreadable(error))?;
         let known = previous.iter().flat_map(|previous| &previous.manifests);
-        let known =
-            HashMap::<_, _>::from_iter(known.map(|listed| (&listed.file.manifest_path, listed)));
-        let manifests = (list.consume_entries().into_iter())
-            .filter(|file| file.has_added_files() || file.has_existing_files())
-            .map(|file| match known.get(&file.manifest_path) {
+        let known = HashMap::<_, _>::from_iter(known.map(|listed| (&listed.file.path, listed)));
+        let manifests = (list.into_iter())
+            .filter(|file| file.live_files != Some(0))
+            .map(|file| match known.get(&file.path) {
                 Some(known) if known.file == file => Arc::clone(known),
                 _ => Arc::new(Listed {
                     file,
@@ -93,13 +152,13 @@ impl ManifestList {
         };
         let is_in_bucket = |listed: &Listed| {
             let held = |position: usize| match range(
-                listed.file.partitions.as_ref()?.get(position)?,
+                listed.file.partitions.get(position)?,
                 &PrimitiveType::Int,
             )? {
                 (PrimitiveLiteral::Int(low), PrimitiveLiteral::Int(high)) => Some(low..=high),
                 _ => None,
             };
-            (buckets.get(&listed.file.partition_spec_id)).is_none_or(|buckets| buckets.admit(held))
+            (buckets.get(&listed.file.spec)).is_none_or(|buckets| buckets.admit(held))
         };
         let judged = self.manifests.iter().zip(scan.filters.survivors(&summary)?);
         let needed = judged.filter(|(listed, survives)| *survives && is_in_bucket(listed));
@@ -108,45 +167,32 @@ impl ManifestList {
 }
 
 fn range(
-    summary: &FieldSummary,
+    summary: &PartitionSummary,
     of_type: &PrimitiveType,
 ) -> Option<(PrimitiveLiteral, PrimitiveLiteral)> {
-    let [low, high] = [&summary.lower_bound, &summary.upper_bound].map(|bound| {
-        let bound = Datum::try_from_bytes(bound.as_ref()?, of_type.clone()).ok()?;
-        Some(bound.literal().clone())
-    });
-    low.zip(high)
+    let (low, high) = summary.bounds.as_ref()?;
+    decoded(low, of_type).zip(decoded(high, of_type))
 }
 
 impl Listed {
-    pub(super) fn live_files(&self) -> usize {
-        let counts = [self.file.added_files_count, self.file.existing_files_count];
-        counts
-            .into_iter()
-            .flatten()
-            .map(|count| count as usize)
-            .sum()
-    }
-
     fn span(&self, table: &TableMetadata, id: i32, source: &PrimitiveType) -> Span {
-        let spec = table.partition_spec_by_id(self.file.partition_spec_id);
+        let spec = table.partition_spec_by_id(self.file.spec);
         let fields = spec.iter().flat_map(|spec| spec.fields());
         let mut span = Span::default();
-        for (field, summary) in fields.zip(self.file.partitions.iter().flatten()) {
+        for (field, summary) in fields.zip(&self.file.partitions) {
             let of_type = match field.transform {
                 _ if field.source_id != id => continue,
                 Transform::Void | Transform::Unknown => continue,
                 Transform::Identity | Transform::Truncate(_) => source,
                 _ => &PrimitiveType::Int,
             };
-            span.nulls = span.nulls.or((!summary.contains_null).then_some(0));
+            span.nulls = span.nulls.or((!summary.may_have_null).then_some(0));
             if let Some((low, high)) = range(summary, of_type) {
-                let may_have_nan = summary.contains_nan != Some(false);
                 span = span.and(Span::of_partitions(
                     field.transform,
                     (&low, &high),
                     source,
-                    may_have_nan,
+                    summary.may_have_nan,
                 ));
             }
         }
@@ -157,16 +203,18 @@ impl Listed {
     pub(super) async fn read(
         self: Arc<Self>,
         storage: &Storage,
+        table: &Arc<TableMetadata>,
         parsers: &Semaphore,
     ) -> Result<Arc<Manifest>> {
         let read = || async {
-            let address = storage.at_text(&self.file.manifest_path)?;
-            if self.file.key_metadata.is_some() {
+            let address = storage.at_text(&self.file.path)?;
+            if self.file.is_encrypted {
                 return not_impl_err!("{address} is encrypted, and cannot be read");
             }
-            let (avro, this) = (storage.read(&address).await?, Arc::clone(&self));
+            let bytes = storage.read(&address).await?;
+            let (this, table) = (Arc::clone(&self), Arc::clone(table));
             let _parser = parsers.acquire().await;
-            let manifest = unblock(move || Manifest::parse(&avro, &this.file)).await;
+            let manifest = unblock(move || Manifest::parse(&bytes, &this.file, &table)).await;
             manifest
                 .map(Arc::new)
                 .map_err(|error| address.unreadable(error))

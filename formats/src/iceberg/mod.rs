@@ -1,5 +1,7 @@
-//! Apache Iceberg. The `iceberg` crate parses the metadata and the manifests, and our scan reads the data.
+//! Apache Iceberg. The `iceberg` crate parses the metadata, and our scan reads the data.
 
+mod avro;
+mod bounds;
 mod catalog;
 mod deletes;
 mod equality;
@@ -21,7 +23,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_readahead::{Location, Snapshot, TableFormat};
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{self, DataFileFormat, ManifestContentType, PrimitiveLiteral, TableMetadata};
+use iceberg::spec::{self, DataFileFormat, PrimitiveLiteral, TableMetadata};
 use tokio::sync::Semaphore;
 
 use crate::options::Options;
@@ -65,7 +67,7 @@ impl TableFormat for Iceberg {
 struct IcebergSnapshot {
     storage: Arc<Storage>,
     catalog: Option<CatalogTable>,
-    table: TableMetadata,
+    table: Arc<TableMetadata>,
     schema: spec::SchemaRef,
     layout: Layout,
     list: Arc<ManifestList>,
@@ -110,7 +112,7 @@ impl IcebergSnapshot {
         };
         let list = match snapshot {
             Some(snapshot) => {
-                ManifestList::read(&storage, &table, snapshot, previous.map(|p| &p.list)).await?
+                ManifestList::read(&storage, snapshot, previous.map(|p| &p.list)).await?
             }
             None => Arc::default(),
         };
@@ -122,7 +124,7 @@ impl IcebergSnapshot {
             ),
             storage,
             catalog,
-            table,
+            table: Arc::new(table),
             schema,
             list,
         })
@@ -202,7 +204,7 @@ impl TableProvider for IcebergSnapshot {
         let specs = self.table.partition_specs_iter();
         let buckets =
             HashMap::from_iter(specs.map(|spec| (spec.spec_id(), Buckets::new(spec, &scan))));
-        let is_data = |listed: &Arc<Listed>| listed.file.content == ManifestContentType::Data;
+        let is_data = |listed: &Arc<Listed>| listed.file.is_data;
         let needed = self
             .list
             .needed_by(&scan, &buckets, (&self.table, &self.schema))?;
@@ -217,7 +219,7 @@ impl TableProvider for IcebergSnapshot {
         let reads = deletes
             .into_iter()
             .chain(data)
-            .map(|listed| listed.read(&self.storage, &parsers));
+            .map(|listed| listed.read(&self.storage, &self.table, &parsers));
         let mut manifests = stream::iter(Vec::from_iter(reads)).buffered(at_once);
         let deletes: Vec<_> = (&mut manifests).take(of_deletes).try_collect().await?;
         let deletes = DeleteIndex::new(&deletes, &self.table, &self.storage, &scan.memory)?;
@@ -229,7 +231,7 @@ impl TableProvider for IcebergSnapshot {
         let listed = self.list.manifests.iter().filter(|listed| is_data(listed));
         scan.plan(
             &self.storage.location,
-            listed.map(|listed| listed.live_files()).sum(),
+            listed.filter_map(|listed| listed.file.live_files).sum(),
         )
     }
 }

@@ -6,7 +6,7 @@ use datafusion::arrow::array::StructArray;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
 use iceberg::spec::{
-    Literal, MappedField, NameMapping, NestedField, PrimitiveLiteral, PrimitiveType, Schema,
+    Datum, Literal, MappedField, NameMapping, NestedField, PrimitiveLiteral, PrimitiveType, Schema,
     StructType, TableMetadata, Type,
 };
 
@@ -22,6 +22,14 @@ pub(super) fn columns(table: &TableMetadata, schema: &Schema) -> Result<Vec<Colu
     .map_err(|error| plan_datafusion_err!("Its {NAME_MAPPING} is invalid: {error}"))?;
     let mapped = Vec::from_iter(mapping.iter().flat_map(NameMapping::fields));
     Ok(children(schema.as_struct(), &mapped))
+}
+
+/// All the schemas that the table has had. A field's type only ever widens.
+pub(super) fn oldest_first(table: &TableMetadata) -> Vec<&Schema> {
+    let mut schemas: Vec<&Schema> = table.schemas_iter().map(|schema| &**schema).collect();
+    let current = table.current_schema_id();
+    schemas.sort_by_key(|schema| (schema.schema_id() == current, schema.schema_id()));
+    schemas
 }
 
 fn children(fields: &StructType, mapped: &[&MappedField]) -> Vec<Column> {
@@ -109,6 +117,19 @@ pub(super) fn data_type(primitive: &PrimitiveType) -> DataType {
         PrimitiveType::Fixed(length) => DataType::FixedSizeBinary(*length as i32),
         PrimitiveType::Binary => DataType::Binary,
     }
+}
+
+/// `None` if `bytes` are no value of that type, as when a writer has cut a bound within a character.
+pub(super) fn decoded(bytes: &[u8], of_type: &PrimitiveType) -> Option<PrimitiveLiteral> {
+    let value = match of_type {
+        PrimitiveType::Boolean | PrimitiveType::Decimal { .. } if bytes.is_empty() => return None,
+        // Avro also has UUIDs as text.
+        PrimitiveType::Uuid if bytes.len() != 16 => {
+            Datum::uuid_from_str(std::str::from_utf8(bytes).ok()?)
+        }
+        _ => Datum::try_from_bytes(bytes, of_type.clone()),
+    };
+    Some(value.ok()?.literal().clone())
 }
 
 /// `None` if `value` is not of that type.

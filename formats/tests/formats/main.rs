@@ -5,6 +5,7 @@ mod delta;
 mod delta_scans;
 mod iceberg;
 mod iceberg_deletes;
+mod iceberg_manifests;
 mod iceberg_scans;
 mod lake;
 mod scale;
