@@ -39,3 +39,13 @@ def test_a_missing_or_strange_parameter_is_named() -> None:
         dr.sql("SELECT $x", x=strange)
     with pytest.raises(ValueError, match=r"\$x"):
         dr.sql("SELECT $x", x=10**40)
+
+
+def test_a_statement_is_planned_with_the_types_of_its_values(session: dr.Session) -> None:
+    assert value(session.sql("SELECT sum(column1) FROM (VALUES ($x), (1))", x=2.5)) == 3.5
+    assert value(session.sql("SELECT sum($x) FROM (SELECT unnest($some))", x=2.5, some=[1, 2])) == 5
+    session.sql("CREATE TABLE t (n BIGINT)")
+    session.sql("INSERT INTO t VALUES ($n), ($none)", n=100, none=None)
+    session.sql("INSERT INTO t SELECT value * $x FROM range(3)", x=2.5)
+    assert value(session.sql("SELECT sum(n) FROM t")) == 107
+    assert session.sql("SELECT $x, max(n * $x) FROM t", x=2).columns == ["$x", "max(n * $x)"]

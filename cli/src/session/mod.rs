@@ -4,10 +4,12 @@ mod arrow_copy;
 mod explain;
 mod from_first;
 mod locations;
+mod parameters;
 mod parquet_metadata;
 mod positions;
 mod query;
 mod summary;
+mod syntax;
 
 use std::env::{self, VarError};
 use std::sync::Arc;
@@ -204,6 +206,9 @@ impl Session {
         let span = self.meter.begin();
         convert_size(&mut statement)?;
         let ctx = locations::prepare(&mut statement, &self.ctx, &self.stores).await?;
+        if let Some(values) = &params {
+            parameters::add_types(&mut statement, values);
+        }
         let plan = |statement: Statement| {
             let sql = match params.clone() {
                 Some(params) => Sql::from(statement).with_params(params),

@@ -6,36 +6,24 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::common::DataFusionError;
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, OrderByKind, Query, SelectItem, SetExpr, VisitMut, VisitorMut,
+    Expr, Ident, OrderByKind, Query, SelectItem, SetExpr, VisitorMut,
 };
+
+use super::syntax;
 
 /// If that may be why `statement` failed with `error`, the same with such columns named by their text.
 pub(super) fn with_aliases(mut statement: Statement, error: &DataFusionError) -> Option<Statement> {
     let mut aliases = Aliases { are_added: false };
     if (error.message()).contains("Column in ORDER BY must be in GROUP BY") {
-        aliases.add_to(&mut statement);
+        syntax::visit(&mut statement, &mut aliases);
     }
     aliases.are_added.then_some(statement)
 }
 
 struct Aliases {
     are_added: bool,
-}
-
-impl Aliases {
-    fn add_to(&mut self, statement: &mut Statement) {
-        let ControlFlow::Continue(()) = match statement {
-            Statement::Statement(statement) => statement.visit(self),
-            Statement::Explain(explain) => return self.add_to(&mut explain.statement),
-            Statement::CopyTo(CopyToStatement {
-                source: CopyToSource::Query(query),
-                ..
-            }) => query.visit(self),
-            _ => return,
-        };
-    }
 }
 
 impl VisitorMut for Aliases {
