@@ -2,6 +2,10 @@
 //!
 //! This works on tokens, because the parser takes no `WHERE` or `GROUP BY` after such a `FROM`.
 
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{Select, SelectFlavor, SelectItem, VisitorMut};
 use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -50,13 +54,33 @@ pub(super) fn expand(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     tokens
 }
 
+/// Completes the queries that the tokens don't give away, as behind a table that is named `update`.
+pub(super) struct Completion;
+
+impl VisitorMut for Completion {
+    type Break = Infallible;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.flavor = SelectFlavor::Standard;
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 fn bare_froms(tokens: &[TokenWithSpan]) -> Vec<usize> {
     let (mut found, mut outer, mut scope) = (vec![], vec![], Scope::default());
     let mut previous = &Token::EOF;
     for (position, TokenWithSpan { token, .. }) in tokens.iter().enumerate() {
+        let is_alias = |word: Keyword| {
+            scope.words.last() == Some(&AS) && matches!(word, UNION | INTERSECT | EXCEPT)
+        };
         let word = match token {
             Token::Whitespace(_) => continue,
-            Token::Word(word) if *previous != Token::Period => word.keyword,
+            Token::Word(word) if *previous != Token::Period && !is_alias(word.keyword) => {
+                word.keyword
+            }
             _ => NoKeyword,
         };
         previous = token;
@@ -109,6 +133,7 @@ mod tests {
             "FROM t SELECT a",
             "SELECT * EXCEPT (a) FROM t",
             "SELECT f(a) FROM t",
+            "SELECT a AS union FROM t",
             "SELECT extract(year FROM d), trim(FROM s), substring(desc FROM 2), 'FROM'",
             "WITH c AS (SELECT 1) SELECT * FROM c",
             "EXPLAIN DELETE FROM t",

@@ -197,7 +197,10 @@ impl Session {
                 .build()?
                 .parse_statements()?;
         match (statements.len(), statements.pop_front()) {
-            (1, Some(statement)) => Ok(statement),
+            (1, Some(mut statement)) => {
+                syntax::visit(&mut statement, &mut from_first::Completion);
+                Ok(statement)
+            }
             (count, _) => plan_err!("Expected one statement, but found {count}"),
         }
     }

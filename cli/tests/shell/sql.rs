@@ -87,3 +87,10 @@ fn a_grouped_query_is_ordered_by_the_position_of_a_computed_column() {
         "-n,count(*)\n-2,2\n-1,1\nn,count(*) * 10\n2,20\n"
     );
 }
+
+#[test]
+fn from_first_selects_every_column_whatever_the_names() {
+    let home = TempDir::new().unwrap();
+    let script = "CREATE TABLE update AS FROM range(1); WITH show AS (FROM update) FROM show";
+    assert_eq!(run(&mut shell(&home), &[script]).unwrap(), "value\n0\n");
+}
