@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::Result;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::prelude::{DataFrame, Expr};
@@ -16,11 +16,9 @@ pub(super) fn without_dictionaries(frame: DataFrame) -> Result<DataFrame> {
     };
     let columns = copy.input.schema().iter().map(|(table, field)| {
         let column = Expr::from((table, field));
-        match field.data_type() {
-            DataType::Dictionary(_, values) => {
-                cast(column, DataType::clone(values)).alias_qualified(table.cloned(), field.name())
-            }
-            _ => column,
+        match plain(field.data_type()) {
+            kind if kind == *field.data_type() => column,
+            kind => cast(column, kind).alias_qualified(table.cloned(), field.name()),
         }
     });
     let input =
@@ -30,4 +28,17 @@ pub(super) fn without_dictionaries(frame: DataFrame) -> Result<DataFrame> {
         frame.into_parts().0,
         LogicalPlan::Copy(copy),
     ))
+}
+
+fn plain(kind: &DataType) -> DataType {
+    let within = |field: &FieldRef| -> FieldRef {
+        Arc::new(Field::clone(field).with_data_type(plain(field.data_type())))
+    };
+    match kind {
+        DataType::Dictionary(_, values) => plain(values),
+        DataType::List(item) => DataType::List(within(item)),
+        DataType::LargeList(item) => DataType::LargeList(within(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(within).collect()),
+        _ => kind.clone(),
+    }
 }

@@ -2,6 +2,7 @@
 
 mod arrow_copy;
 mod explain;
+mod file_names;
 mod from_first;
 mod locations;
 mod parameters;
@@ -208,6 +209,7 @@ impl Session {
     async fn plan(&self, mut statement: Statement, params: Option<ParamValues>) -> Result<Query> {
         let span = self.meter.begin();
         convert_size(&mut statement)?;
+        file_names::add_format(&mut statement);
         let ctx = locations::prepare(&mut statement, &self.ctx, &self.stores).await?;
         if let Some(values) = &params {
             parameters::add_types(&mut statement, values);

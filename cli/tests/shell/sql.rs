@@ -27,6 +27,12 @@ fn from_first_copies_every_column_even_to_an_arrow_file() {
         );
         assert_eq!(output.unwrap(), "count\n2\nid,day\n5,1\n5,2\n");
     }
+    let nested = [
+        "COPY (SELECT [day] AS l, named_struct('day', day) AS s FROM 's3://b/t/') TO 'n.arrow'",
+        "SELECT min(l[1]) AS a, max(s['day']) AS b FROM 'n.arrow'",
+    ];
+    let output = run(server.serve(&mut shell(&home)), &nested);
+    assert_eq!(output.unwrap(), "count\n3\na,b\n1,3\n");
 }
 
 #[test]
@@ -93,4 +99,25 @@ fn from_first_selects_every_column_whatever_the_names() {
     let home = TempDir::new().unwrap();
     let script = "CREATE TABLE update AS FROM range(1); WITH show AS (FROM update) FROM show";
     assert_eq!(run(&mut shell(&home), &[script]).unwrap(), "value\n0\n");
+}
+
+#[test]
+fn a_file_is_written_in_the_format_that_its_name_is_read_in() {
+    let home = TempDir::new().unwrap();
+    for name in [
+        "f.tsv",
+        "f.jsonl",
+        "f.ndjson",
+        "f.csv.gz",
+        "f.tsv.zst",
+        "f.json.xz",
+    ] {
+        let script = format!("COPY (SELECT 1 AS a, 2 AS b) TO '{name}'; FROM '{name}'");
+        let output = run(&mut shell(&home), &[&script]);
+        assert_eq!(output.unwrap(), "count\n1\na,b\n1,2\n", "{name}");
+    }
+    let copy = "COPY (SELECT 1 AS a, 2 AS b) TO 'f.tsv' OPTIONS ('delimiter' '|')";
+    run(&mut shell(&home), &[copy]).unwrap();
+    let text = std::fs::read_to_string(home.path().join("f.tsv"));
+    assert_eq!(text.unwrap(), "a|b\n1|2\n");
 }
