@@ -1,6 +1,7 @@
 //! A context with the defaults of the shell, and one statement's way through it.
 
 mod arrow_copy;
+mod commit;
 mod explain;
 mod file_names;
 mod from_first;

@@ -14,7 +14,7 @@ use datafusion_readahead::Statement;
 use futures::TryStreamExt;
 
 use super::summary::{Cost, Meter, Span};
-use super::{Summary, explain};
+use super::{Summary, commit, explain};
 
 /// A statement whose tables are open. Each [`run`](Self::run) reads them.
 #[derive(Clone)]
@@ -72,6 +72,11 @@ impl Query {
                 "The query has a result only when its source ends, and the source is unbounded"
             );
         }
+        let plan = if self.only_selects() {
+            plan
+        } else {
+            commit::on_success(plan)?
+        };
         Ok(Rows {
             stream: execute_stream(Arc::clone(&plan), Arc::new(self.frame.task_ctx()))?,
             plan,

@@ -155,3 +155,45 @@ fn help_and_version_agree() {
     assert!(version.starts_with(concat!("datafusion-readahead ", env!("CARGO_PKG_VERSION"))));
     assert!(help.starts_with(&version), "{help}");
 }
+
+#[test]
+fn a_write_that_fails_adds_no_file_and_replaces_none() {
+    let home = TempDir::new().unwrap();
+    let run = |sql: &str| run(&mut shell(&home), &[sql]);
+    let failing = "SELECT 1 / (value - 90000) AS n FROM range(100000)";
+    let count = |name: &str| run(&format!("SELECT count(*) AS n FROM '{name}'")).unwrap();
+    for name in ["t/f.csv", "f.json", "f.parquet", "f.arrow"] {
+        run(&format!("COPY (SELECT 1 AS n) TO '{name}'")).unwrap();
+        let error = run(&format!("COPY ({failing}) TO '{name}'")).unwrap_err();
+        assert!(error.contains("Divide by zero"), "{error}");
+        assert_eq!(count(name), "n\n1\n", "{name}");
+    }
+    let create = "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 't/'";
+    let error = run(&format!("{create}; INSERT INTO t {failing}")).unwrap_err();
+    assert!(error.contains("Divide by zero"), "{error}");
+    assert_eq!(count("t/"), "n\n1\n");
+
+    // Large enough to be uploaded in parts.
+    let wide = "SELECT repeat('x', 150) AS text, 1 / (value - $end) AS n FROM range(100000)";
+    let copy = |end: &str| {
+        run(&format!(
+            "COPY ({}) TO 't/f.csv'",
+            wide.replace("$end", end)
+        ))
+    };
+    assert!(copy("99999").unwrap_err().contains("Divide by zero"));
+    assert_eq!(count("t/"), "n\n1\n");
+    copy("100000").unwrap();
+    assert_eq!(count("t/"), "n\n100000\n");
+}
+
+#[test]
+fn a_write_that_the_store_refuses_says_why() {
+    let home = TempDir::new().unwrap();
+    fs::write(home.path().join("file"), "").unwrap();
+    let error = run(&mut shell(&home), &["COPY (SELECT 1) TO 'file/f.csv'"]).unwrap_err();
+    assert!(
+        error.contains("file/f.csv") && !error.contains("Internal"),
+        "{error}"
+    );
+}
