@@ -1,5 +1,6 @@
 //! The flags, which are `datafusion-cli`'s.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -96,6 +97,18 @@ fn size(text: &str) -> Result<u64, String> {
 }
 
 impl Args {
+    /// SQL that begins with a comment is no flag.
+    pub(super) fn read(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+        Self::try_parse_from(arguments.into_iter().map(|argument| {
+            let text = argument.to_str().unwrap_or_default();
+            let name = text.split('=').next().unwrap_or_default();
+            match name.starts_with("--") && name.contains(char::is_whitespace) {
+                true => OsString::from(format!(" {text}")),
+                false => argument,
+            }
+        }))
+    }
+
     pub(super) fn runtime(&self) -> RuntimeEnvBuilder {
         let mut runtime = RuntimeEnvBuilder::new();
         if let Some(limit) = self.memory_limit {

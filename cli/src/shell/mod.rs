@@ -15,7 +15,6 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::Parser;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion_cli::object_storage::{StdinCarriesCommands, is_stdin_location};
 use datafusion_cli::print_format::PrintFormat;
@@ -36,7 +35,7 @@ const CLOSED_PIPE: u8 = 141;
 
 /// Runs the shell with a program's arguments, the first being its name. Returns its exit status.
 pub fn run_shell(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let args = match Args::try_parse_from(arguments) {
+    let args = match Args::read(arguments) {
         Ok(args) => args,
         Err(error) => {
             let _ = error.print();

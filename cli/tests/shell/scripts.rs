@@ -197,3 +197,13 @@ fn a_write_that_the_store_refuses_says_why() {
         "{error}"
     );
 }
+
+#[test]
+fn a_command_may_begin_with_a_comment() {
+    let home = TempDir::new().unwrap();
+    let output = run(
+        &mut shell(&home),
+        &["-- a = 1\nSELECT 1 AS a", "--b\nSELECT 2 AS b"],
+    );
+    assert_eq!(output.unwrap(), "a\n1\nb\n2\n");
+}
