@@ -63,11 +63,16 @@ impl fmt::Debug for Link {
     }
 }
 
-/// Cuts the query from each HTTP URL in an error's message. The parser quotes what it was given.
+/// Cuts the query from each HTTP or signed URL in an error's message. The parser quotes what it was given.
 pub fn without_signatures(message: &str) -> String {
     let ends_url = |c: char| c.is_whitespace() || matches!(c, '\'' | '"' | '`');
+    let is_secret = |word: &str| {
+        let word = word.to_lowercase();
+        let marks = ["http://", "https://", "sig=", "signature="];
+        marks.iter().any(|mark| word.contains(mark))
+    };
     let cut = |word: &str| match word.split_once('?') {
-        Some((url, query)) if url.contains("http://") || url.contains("https://") => {
+        Some((url, query)) if is_secret(word) => {
             format!("{url}?...{}", query.trim_start_matches(|c| !ends_url(c)))
         }
         _ => word.to_owned(),

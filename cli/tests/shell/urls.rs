@@ -169,3 +169,16 @@ fn a_server_that_is_down_is_given_up_on() {
         "{error}"
     );
 }
+
+#[test]
+fn a_signature_behind_a_buckets_url_is_not_shown() {
+    let (home, server) = (TempDir::new().unwrap(), store(1).start());
+    for query in ["sv=1&sig=made-up", "X-Amz-Signature=made-up"] {
+        let sql = sum(&format!("'s3://b/f.csv?{query}'"));
+        let error = run(server.serve(&mut shell(&home)), &[&sql]).unwrap_err();
+        assert!(
+            error.contains("f.csv") && !error.contains("made-up"),
+            "{error}"
+        );
+    }
+}
