@@ -79,14 +79,18 @@ fn files_read(plan: &dyn ExecutionPlan) -> u64 {
     HashSet::<_>::from_iter(names.map(|label| label.value())).len() as u64
 }
 
-/// Two lines.
+/// A line for the files, if a scan has counted any, and one for the requests.
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [listed, pruned, read] =
             [self.files_listed, self.files_pruned, self.files_read].map(HumanCount);
-        write!(f, "Files: {listed} listed, {pruned} pruned, {read} read.")?;
-        if let Some(bound) = self.bound {
-            write!(f, " Bound by: {bound}.")?;
+        if self.files_listed + self.files_read > 0 {
+            let bound = self.bound.map(|bound| format!(" Bound by: {bound}."));
+            let bound = bound.unwrap_or_default();
+            writeln!(
+                f,
+                "Files: {listed} listed, {pruned} pruned, {read} read.{bound}"
+            )?;
         }
         let traffic = self.traffic;
         let whose = if self.is_shared {
@@ -95,7 +99,7 @@ impl fmt::Display for Summary {
             ""
         };
         let (lists, gets) = (HumanCount(traffic.lists), HumanCount(traffic.gets));
-        write!(f, "\nRequests{whose}: {lists} LIST, {gets} GET")?;
+        write!(f, "Requests{whose}: {lists} LIST, {gets} GET")?;
         for (count, kind) in [(traffic.heads, "HEAD"), (traffic.writes, "to write")] {
             if count > 0 {
                 write!(f, ", {} {kind}", HumanCount(count))?;

@@ -88,3 +88,15 @@ fn profiling_shows_the_calls_to_a_store() {
         "{output}"
     );
 }
+
+#[test]
+fn a_create_gives_its_requests_and_claims_no_count_of_files() {
+    let (home, server) = (TempDir::new().unwrap(), lake());
+    let sql = format!("CREATE TABLE total AS {QUERY}");
+    let output = run(server.serve(&mut plain_shell(&home)), &[&sql]).unwrap();
+    let gets = format!(", {} GET", server.served().gets);
+    assert!(
+        output.contains(&gets) && !output.contains("Files:"),
+        "{output}"
+    );
+}
