@@ -1,6 +1,8 @@
 """Settings, stores, tables and a cache."""
 
+import re
 from collections.abc import Mapping
+from typing import Any
 
 from . import _catalogs, _display, _native
 from ._params import Parameter, encode
@@ -11,6 +13,12 @@ def _pairs(options: Mapping[str, object]) -> list[tuple[str, str]]:
     """As text, without those that are `None`."""
     given = ((name, value) for name, value in options.items() if value is not None)
     return [(name, str(value).lower() if isinstance(value, bool) else str(value)) for name, value in given]
+
+
+def _importable(table: Any) -> object:
+    """Polars gives a `Null` column a buffer that Arrow forbids. pyarrow drops it."""
+    is_polars = type(table).__module__.startswith("polars.") and hasattr(table, "dtypes")
+    return table.to_arrow() if is_polars and re.search(r"\bNull\b", str(table.dtypes)) else table
 
 
 class Session:
@@ -45,7 +53,7 @@ class Session:
         if external := _catalogs.describe(table):
             self._native.create_table(name, external.format, external.location, _pairs(external.options))
         elif hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
-            self._native.register_arrow(name, table)
+            self._native.register_arrow(name, _importable(table))
         else:
             kind = type(table).__name__
             raise TypeError(f"Expected Arrow data, or a table of deltalake or pyiceberg, but got {kind}")

@@ -25,9 +25,15 @@ def test_any_arrow_object_is_a_table(session: dr.Session) -> None:
     for data in [table, table.to_reader(), table.to_pandas(), polars.DataFrame(table), OnlyAnArray(), own]:
         session.register("t", data)
         assert value(session.sql(SUM)) == value(session.sql(SUM)) == 10
-    for other in [[1], pa.array([1])]:
+    for other in [[1], pa.array([1]), polars.Series([1]), pa.chunked_array([[{"amount": 1}, None]])]:
         with pytest.raises(TypeError):
             session.register("t", other)
+
+
+def test_a_polars_frame_may_have_columns_of_only_nulls(session: dr.Session) -> None:
+    columns: Any = {"amount": [1, 2], "note": [None, None], "tags": [[], []]}
+    session.register("t", polars.DataFrame(columns))
+    assert session.sql("FROM t").to_arrow().to_pydict() == columns
 
 
 def test_data_goes_in_and_out_without_a_copy(session: dr.Session) -> None:
