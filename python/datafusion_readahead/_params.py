@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Parameter: TypeAlias = (
     "None | bool | int | float | Decimal | str | bytes | date | time | timedelta | Sequence[Parameter]"
@@ -16,6 +16,8 @@ _DIGITS = 38
 def encode(name: str, value: object) -> object:
     """The form that `params.rs` reads. Text is cast to the type, and never parsed as SQL."""
     match value:
+        case _ if type(value).__module__ == "numpy":
+            return _numpy(name, value)
         case None:
             return "Null", None
         case bool():
@@ -44,11 +46,22 @@ def encode(name: str, value: object) -> object:
         case time() if value.tzinfo is None:
             return "Time64(µs)", value.isoformat()
         case timedelta():
-            parts = f"{value.days} days {value.seconds} seconds {value.microseconds} microseconds"
+            nanoseconds = 1000 * value.microseconds + getattr(value, "nanoseconds", 0)
+            parts = f"{value.days} days {value.seconds} seconds {nanoseconds} nanoseconds"
             return "Interval(MonthDayNano)", parts
         case list() | tuple():
             return {"items": [encode(name, item) for item in value]}
     raise TypeError(f"${name} can't be of the type {type(value).__name__}")
+
+
+def _numpy(name: str, value: Any) -> object:
+    if value.ndim:
+        return encode(name, list(value))
+    plain = value.item()
+    # NumPy gives a time as a bare count where Python's own types can't hold its unit.
+    if value.dtype.kind in "mM" and isinstance(plain, int):
+        raise TypeError(f"${name} can't be of the type {value.dtype}: use pandas' Timestamp or Timedelta")
+    return encode(name, float(value) if value.dtype.kind == "f" else plain)
 
 
 def _decimal(name: str, value: Decimal) -> object:

@@ -5,6 +5,8 @@ from decimal import Decimal
 from typing import Any
 
 import datafusion_readahead as dr
+import numpy
+import pandas
 import pytest
 from conftest import value
 
@@ -49,3 +51,18 @@ def test_a_statement_is_planned_with_the_types_of_its_values(session: dr.Session
     session.sql("INSERT INTO t SELECT value * $x FROM range(3)", x=2.5)
     assert value(session.sql("SELECT sum(n) FROM t")) == 107
     assert session.sql("SELECT $x, max(n * $x) FROM t", x=2).columns == ["$x", "max(n * $x)"]
+
+
+def test_the_values_of_numpy_and_pandas_keep_their_meaning() -> None:
+    pairs: list[tuple[Any, Any]] = [
+        (numpy.bool_(True), True),
+        (numpy.arange(2), [0, 1]),
+        (numpy.datetime64("2026-03-09"), date(2026, 3, 9)),
+        (numpy.timedelta64(5, "s"), (0, 0, 5 * 10**9)),
+        (pandas.Timedelta(1500), (0, 0, 1500)),
+    ]
+    for given, want in pairs:
+        assert value(dr.sql("SELECT $x", x=given)) == want
+    count: Any = numpy.timedelta64(5, "ns")
+    with pytest.raises(TypeError, match=r"\$x"):
+        dr.sql("SELECT $x", x=count)
