@@ -21,7 +21,7 @@ use datafusion_cli::object_storage::is_stdin_location;
 use datafusion_cli::object_storage::stdin::StdinUtils;
 use url::Url;
 
-use super::parquet_metadata;
+use super::{parquet_metadata, url_tables};
 use crate::stores::{Overlay, Service, StoreOptions, Stores};
 
 /// Returns the context to run `statement` in: `ctx`, or a copy with the stores of its `OPTIONS`.
@@ -49,7 +49,9 @@ pub(super) async fn prepare(
         let options = StoreOptions::parse(&url, &named.options)?;
         own.push((url.clone(), stores.connect(&url, &options).await?));
         // DataFusion's own tables look their store up in every statement.
-        if matches!(statement, Statement::CreateExternalTable(_)) && opens_as_stock(ctx) {
+        if matches!(statement, Statement::CreateExternalTable(_))
+            && url_tables::open_as_stock(ctx.copied_config().options())
+        {
             stores.configure(&url, options);
         }
     }
@@ -71,11 +73,6 @@ pub(super) async fn prepare(
     };
     let state = SessionStateBuilder::new_from_existing(state).with_runtime_env(Arc::new(runtime));
     Ok(SessionContext::new_with_state(state.build()))
-}
-
-fn opens_as_stock(ctx: &SessionContext) -> bool {
-    let mut settings = ctx.copied_config().options().entries().into_iter();
-    settings.any(|entry| entry.key == "readahead.tables" && entry.value.as_deref() == Some("stock"))
 }
 
 async fn buffer_stdin(create: &mut CreateExternalTable, ctx: &SessionContext) -> Result<()> {

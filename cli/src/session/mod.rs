@@ -12,6 +12,7 @@ mod positions;
 mod query;
 mod summary;
 mod syntax;
+mod url_tables;
 
 use std::env::{self, VarError};
 use std::sync::Arc;
@@ -86,7 +87,8 @@ impl Session {
             .with_default_features()
             .with_read_ahead(read_ahead.clone())
             .build();
-        let ctx = SessionContext::new_with_state(state).enable_url_table();
+        let ctx = SessionContext::new_with_state(state);
+        url_tables::enable(&ctx);
         ctx.register_udtf(parquet_metadata::NAME, Arc::new(parquet_metadata::Function));
         ctx.register_udtf("metadata_cache", Arc::new(MetadataCacheFunc::new(caches())));
         ctx.register_udtf(

@@ -121,3 +121,29 @@ fn a_file_is_written_in_the_format_that_its_name_is_read_in() {
     let text = std::fs::read_to_string(home.path().join("f.tsv"));
     assert_eq!(text.unwrap(), "a|b\n1|2\n");
 }
+
+#[test]
+fn a_table_may_have_the_name_of_a_folder() {
+    let home = TempDir::new().unwrap();
+    let copy = "COPY (SELECT 1 AS n) TO 'events/' STORED AS PARQUET; FROM events";
+    assert_eq!(run(&mut shell(&home), &[copy]).unwrap(), "count\n1\nn\n1\n");
+    for kind in ["TABLE", "TABLE IF NOT EXISTS", "VIEW"] {
+        let script = format!("CREATE {kind} events AS SELECT 2 AS n; FROM events");
+        assert_eq!(
+            run(&mut shell(&home), &[&script]).unwrap(),
+            "n\n2\n",
+            "{kind}"
+        );
+    }
+    // A log's folder can't be read as plain files, which must not matter here.
+    std::fs::create_dir(home.path().join("events/_delta_log")).unwrap();
+    std::fs::write(
+        home.path()
+            .join("events/_delta_log/00000000000000000000.json"),
+        "{}",
+    )
+    .unwrap();
+    std::fs::write(home.path().join("f.csv"), "n\n3\n").unwrap();
+    let script = "CREATE EXTERNAL TABLE events STORED AS CSV LOCATION 'f.csv'; FROM events";
+    assert_eq!(run(&mut shell(&home), &[script]).unwrap(), "n\n3\n");
+}
