@@ -3,23 +3,21 @@
 //! `CREATE` asks the catalog whether its name is free, and DataFusion's own answer looks in the
 //! working directory. A query still reads a folder by its bare name, since `ReadAhead::sql` opens it.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{DynamicFileCatalog, TableProvider, UrlTableFactory};
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::dynamic_file::DynamicListTableFactory;
-use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
-use parking_lot::RwLock;
 
 /// In place of `SessionContext::enable_url_table`.
 pub(super) fn enable(ctx: &SessionContext) {
-    let (stock, state) = (DynamicListTableFactory::default(), ctx.state_weak_ref());
+    let stock = DynamicListTableFactory::default();
     stock.session_store().with_state(ctx.state_weak_ref());
     let catalogs = Arc::clone(ctx.state().catalog_list());
-    let factory = Arc::new(Factory { stock, state });
+    let factory = Arc::new(Factory { stock });
     ctx.register_catalog_list(Arc::new(DynamicFileCatalog::new(catalogs, factory)));
 }
 
@@ -31,12 +29,12 @@ pub(super) fn open_as_stock(options: &ConfigOptions) -> bool {
 #[derive(Debug)]
 struct Factory {
     stock: DynamicListTableFactory,
-    state: Weak<RwLock<SessionState>>,
 }
 
 impl Factory {
     fn is_stock(&self) -> bool {
-        (self.state.upgrade()).is_some_and(|state| open_as_stock(state.read().config().options()))
+        let state = self.stock.session_store().get_session().upgrade();
+        state.is_some_and(|state| open_as_stock(state.read().config().options()))
     }
 }
 
