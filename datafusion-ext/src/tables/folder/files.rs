@@ -19,6 +19,7 @@ use super::plain_parquet;
 use super::rule::Rule;
 use super::source::{Contents, Selection, UrlSource, Want};
 use super::summaries::SummaryReader;
+use super::text::TextFiles;
 use crate::footers::Footers;
 use crate::tables::Location;
 
@@ -64,6 +65,18 @@ impl Files {
     pub(super) fn summaries(&self, format: &dyn FileFormat) -> Option<&SummaryReader> {
         let format = plain_parquet(format)?;
         Some((self.summaries).get_or_init(|| SummaryReader::new(&self.footers, format)))
+    }
+
+    pub(super) fn text<'a>(
+        &'a self,
+        session: &'a dyn Session,
+        format: &'a dyn FileFormat,
+    ) -> TextFiles<'a> {
+        TextFiles {
+            session,
+            store: &self.footers.access.objects,
+            format,
+        }
     }
 
     /// Whether some listing is an earlier statement's, and yet to be confirmed.
@@ -149,7 +162,7 @@ impl Files {
         }
         match summaries {
             Some(summaries) => summaries.schema(&files, sample).await,
-            None => format.infer_schema(session, &access.objects, &files).await,
+            None => self.text(session, format).schema(&files).await,
         }
     }
 

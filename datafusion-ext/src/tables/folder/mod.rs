@@ -15,6 +15,7 @@ mod schema;
 mod snapshot;
 mod source;
 mod summaries;
+mod text;
 #[cfg(feature = "sql")]
 mod url;
 mod walk;
@@ -55,8 +56,10 @@ impl Folder {
     pub(super) fn of_listing_table(table: &ListingTable, environment: &Environment) -> Self {
         let settings = environment.settings();
         let is_inferred = table.schema_source() == SchemaSource::Inferred;
+        let is_sampled =
+            settings.schema_files.is_some() && table.options().format.is::<ParquetFormat>();
         Self {
-            inferred_from: (is_inferred || settings.schema_files.is_some())
+            inferred_from: (is_inferred || is_sampled)
                 .then(|| schema::origin(settings.schema_files)),
             shape: Arc::new(table.clone()),
         }

@@ -290,11 +290,15 @@ impl TableProvider for FolderSnapshot {
             inferred_from: self.folder.inferred_from.clone(),
         };
 
-        let metas = selection
-            .files
-            .iter()
-            .map(|f| f.object_meta.clone())
-            .collect();
+        let metas = selection.files.iter().map(|f| f.object_meta.clone());
+        let (metas, format): (Vec<_>, _) = (metas.collect(), self.folder.format());
+        // A table of one file has its names from that file.
+        let is_one_file =
+            matches!(&metas[..], [file] if file.location == *self.folder.first_url().prefix());
+        if fit.inferred_from.is_some() && !fit.columns.is_empty() && !is_one_file {
+            let text = self.files.text(session, format.as_ref());
+            text.check(&metas, &columns, &fit.columns).await?;
+        }
         let mut described = self.describe(session, metas, &columns, &fit, enough.is_none());
         let (mut files, mut rows) = (Vec::<PartitionedFile>::new(), Precision::Exact(0));
         while !matches!((rows, enough), (Precision::Exact(rows), Some(enough)) if rows > enough)
@@ -325,7 +329,6 @@ impl TableProvider for FolderSnapshot {
             .with_expr_adapter(table.expr_adapter_factory().cloned());
         let filter = self.filter(session, filters)?;
         let scan = with_groups(scan, session, table, files, &filter, is_cut)?.build();
-        let format = self.folder.format();
         let plan = match plain_parquet(format.as_ref()) {
             Some(_) => DataSourceExec::from_data_source(scan),
             None => format.create_physical_plan(session, scan).await?,

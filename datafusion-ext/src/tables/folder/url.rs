@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::listing::{
     ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
 };
@@ -18,6 +19,7 @@ use super::partitions::{PartitionFilter, as_strings};
 use super::rule::extension_of;
 use super::schema::{all_nullable, origin};
 use super::source::Contents;
+use super::text::{CREATE_CSV, is_about_content, is_about_encoding};
 use super::{Files, Folder, FolderSnapshot, Rule};
 use crate::footers::Use;
 use crate::tables::open::open_logged;
@@ -138,8 +140,10 @@ impl UrlFolder {
             .files
             .infer_schema(state, source, format, &self.rule)
             .await;
+        if let Some(csv) = format.downcast_ref::<CsvFormat>() {
+            return check_csv(&self.example, csv.delimiter().into(), schema);
+        }
         match format.get_ext().as_str() {
-            "csv" => check_csv(&self.example, schema),
             "parquet" if !self.example.location.as_ref().ends_with(".parquet") => {
                 schema.map_err(|error| match error.find_root() {
                     DataFusionError::ParquetError(_) => error.context(
@@ -216,30 +220,31 @@ impl UrlFolder {
 }
 
 /// Refuses what a spreadsheet's export looks like when it is read with commas from its first line.
-fn check_csv(file: &ObjectMeta, schema: Result<SchemaRef>) -> Result<SchemaRef> {
-    const CREATE: &str = "CREATE EXTERNAL TABLE … STORED AS CSV OPTIONS";
+fn check_csv(file: &ObjectMeta, own: char, schema: Result<SchemaRef>) -> Result<SchemaRef> {
     let path = &file.location;
     let title = format!(
         "If a title stands above the header, delete it, or give its first character \
-         in {CREATE} ('format.comment' '…')"
+         in {CREATE_CSV} ('format.comment' '…')"
     );
-    let schema = schema.map_err(|error| match error.find_root() {
-        DataFusionError::ArrowError(..)
-        | DataFusionError::Execution(_)
-        | DataFusionError::SchemaError(..) => error.context(format!(
-            "Cannot read {path} as CSV. If it has another delimiter, use \
-             {CREATE} ('format.delimiter' ';'). {title}"
-        )),
-        _ => error,
+    let schema = schema.map_err(|error| {
+        if is_about_encoding(&error) || !is_about_content(&error) {
+            return error;
+        }
+        error.context(format!(
+            "Cannot read {path} as CSV in UTF-8. If it has another delimiter, use \
+             {CREATE_CSV} ('format.delimiter' ';'). {title}"
+        ))
     })?;
     let names: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
     if let [name] = names[..]
-        && let Some(delimiter) = [';', '\t', '|'].into_iter().find(|c| name.contains(*c))
+        && let Some(delimiter) = [';', '\t', '|', ',']
+            .into_iter()
+            .find(|c| *c != own && name.contains(*c))
     {
         let escape = if delimiter == '\t' { "E" } else { "" };
         return plan_err!(
             "{path} would be one column, {name:?}: it seems to have another delimiter. \
-             Use {CREATE} ('format.delimiter' {escape}{delimiter:?})"
+             Use {CREATE_CSV} ('format.delimiter' {escape}{delimiter:?})"
         );
     }
     match names.len() > 1 && names[1..].iter().all(|name| name.is_empty()) {
