@@ -101,7 +101,7 @@ impl Figure {
         let lines = self
             .commands
             .iter()
-            .map(|line| format!("bench.sh {line}\n"));
+            .map(|line| format!("benchmarks/bench.sh {line}\n"));
         Some(format!(
             "```sh\n{}```\n\n{table}\n",
             String::from_iter(lines)

@@ -227,6 +227,16 @@ fn unpack(counts: &[u64], values: &Values) -> Option<Statistics> {
     })
 }
 
+/// The scan fills a column whose bounds meet with that value, unread. But bounds leave out NaN.
+fn doubt_constant_floats(column: &mut ColumnStatistics) {
+    if let Precision::Exact(min) = &column.min_value
+        && min.data_type().is_floating()
+        && column.max_value == column.min_value
+    {
+        column.max_value = Precision::Inexact(min.clone());
+    }
+}
+
 impl Footers {
     fn summaries(&self) -> &Summaries {
         &self.access.environment.engine.summaries
@@ -275,7 +285,9 @@ impl Footers {
         let (summaries, metadata, mut schema_bytes) = (self.summaries(), &footer.metadata, 0);
         let schema = options.schema_of(&file.location, metadata)?;
         let schema = summaries.shared(schema, &mut schema_bytes);
-        let statistics = DFParquetMetadata::statistics_from_parquet_metadata(metadata, &schema)?;
+        let mut statistics =
+            DFParquetMetadata::statistics_from_parquet_metadata(metadata, &schema)?;
+        (statistics.column_statistics.iter_mut()).for_each(doubt_constant_floats);
         let summary = Arc::new(Summary {
             file: ObjectMeta {
                 location: Path::default(),

@@ -229,3 +229,16 @@ async fn a_later_file_with_a_wider_type_is_named_and_not_rounded() {
     );
     assert_eq!(ask(&rig, "SELECT count(*) FROM t").await.unwrap(), "3");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_nan_beside_one_other_value_stays_a_nan() {
+    let values = Arc::new(Float64Array::from(vec![f64::NAN, 1.5]));
+    let file = file_of(&[("f", values)]);
+    for way in Way::ALL {
+        let rig = session(store(), Policy::Adaptive);
+        put(&rig.store, "t/a.parquet", &file).await;
+        let table = way.open(&rig, "t/").await.unwrap();
+        let nans = ask(&rig, &format!("SELECT sum(isnan(f)::INT) FROM {table}")).await;
+        assert_eq!(nans.unwrap(), "1", "{way:?}");
+    }
+}
