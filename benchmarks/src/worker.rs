@@ -1,5 +1,6 @@
 //! One DataFusion session in a process of its own, so that memory and CPU time are its alone.
 
+mod pull_request;
 mod query;
 
 use std::io;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use cpu_time::ProcessTime;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_readahead::{ReadAhead, ReadAheadExt, Situation, Strategy, guard_memory_pool};
+use datafusion_readahead::{Policy, ReadAhead, ReadAheadExt, guard_memory_pool};
 use datafusion_readahead_formats::FormatsExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
@@ -19,6 +20,7 @@ use url::{Position, Url};
 
 use crate::protocol::{Figures, Reply, Setup, Traffic};
 use crate::store::{Network, Store};
+use pull_request::PullRequest;
 
 /// Stands in for `file://` when a store is simulated.
 const SIMULATED: &str = "sim://files";
@@ -50,20 +52,6 @@ fn reply(reply: Result<Reply>) -> Result<()> {
     Ok(())
 }
 
-/// `adaptive`, less the streaming of row groups, which the pull request has no hook for.
-#[derive(Debug)]
-struct PullRequest;
-
-impl Strategy for PullRequest {
-    fn reads_ahead(&self, situation: &Situation) -> bool {
-        !situation.is_store_fast
-    }
-
-    fn opens_files_early(&self) -> bool {
-        true
-    }
-}
-
 struct Session {
     ctx: SessionContext,
     /// Counts the requests. Local files have none.
@@ -74,7 +62,7 @@ struct Session {
 
 impl Session {
     async fn open(setup: &Setup) -> Result<(Self, Reply)> {
-        let state = SessionStateBuilder::new()
+        let mut state = SessionStateBuilder::new()
             .with_config(SessionConfig::from_env()?)
             .with_runtime_env(Arc::default())
             .with_default_features()
@@ -83,9 +71,12 @@ impl Session {
                     .with_formats()
                     .with_strategy(PullRequest)
                     .with_optimistic_planning(),
-            )
-            .build();
-        let mut ctx = SessionContext::new_with_state(state);
+            );
+        let custom = ("readahead.policy".to_owned(), Policy::Custom.to_string());
+        if setup.settings.contains(&custom) {
+            state = state.with_physical_optimizer_rule(Arc::new(PullRequest));
+        }
+        let mut ctx = SessionContext::new_with_state(state.build());
         if setup.by_url {
             ctx = ctx.enable_url_table();
         }
