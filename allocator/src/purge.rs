@@ -7,13 +7,13 @@ use libmimalloc_sys::{mi_option_set_default, mi_option_t};
 /// `mi_option_purge_delay`, which the binding does not name.
 const PURGE_DELAY: mi_option_t = 15;
 
-/// mimalloc keeps whole segments ten times as long, so large buffers last a second.
-const PURGE_DELAY_MS: c_long = 100;
+/// mimalloc keeps whole segments ten times as long, so large buffers last ten seconds.
+const PURGE_DELAY_MS: c_long = 1000;
 
-/// Keeps freed memory for longer than a round trip, unless `MIMALLOC_PURGE_DELAY` is set.
+/// Keeps freed memory from one query to the next, unless `MIMALLOC_PURGE_DELAY` is set.
 ///
 /// With the default of 10 ms, buffers go back to the kernel while a scan waits,
-/// and the next reply faults them in again. Call this before any thread starts.
+/// and the kernel clears them again for the next reply. Call this before any thread starts.
 pub fn keep_freed_memory() {
     // SAFETY: stores an integer in mimalloc's option table, which no other thread reads yet.
     unsafe { mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) }
@@ -44,7 +44,7 @@ mod tests {
     /// An option's number can change with mimalloc's version; its name doesn't.
     #[test]
     fn the_option_that_is_set_is_the_purge_delay() {
-        let expected = std::env::var("MIMALLOC_PURGE_DELAY").unwrap_or("100".to_owned());
+        let expected = std::env::var("MIMALLOC_PURGE_DELAY").unwrap_or("1000".to_owned());
         keep_freed_memory();
         // SAFETY: `record` ignores its argument, and no other test makes mimalloc print.
         unsafe {
