@@ -3,6 +3,7 @@
 //! The `iceberg` crate fits each record to a schema of its own, by the fields' names. That is slow,
 //! and it reads null for a partition whose name the writer had to escape. `apache_avro` alone
 //! rejects names that Iceberg allows, and misreads its UUIDs.
+//! `arrow_avro` rejects the non-ASCII names that pyiceberg writes, and can hang on a damaged block.
 
 use std::collections::HashMap;
 use std::rc::Rc;
