@@ -181,7 +181,8 @@ async fn text_types_that_conflict_name_a_file_of_each() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+/// A paused clock would stand still, since DataFusion reads an array on a blocking thread.
+#[tokio::test]
 async fn a_json_array_names_its_file_and_the_option_that_reads_it() {
     for text in [
         "[{\"id\": 1}, {\"id\": 2}]",
