@@ -126,6 +126,8 @@ async fn slow_answers_lower_concurrency_and_it_recovers() {
             .unwrap();
         assert!(lowest <= usual * 2 / 3, "{policy}: {lowest} of {usual}");
 
+        // The store has turned a probe away too, and the next comes after a pause.
+        settle().await;
         assert_recovers(&rig, policy).await;
     }
 }
