@@ -1,4 +1,4 @@
-//! The manual's figures. Their commands take about half an hour on two cores.
+//! The manual's figures, and the commands that measure them.
 
 use super::tables::{self, CPU, MEGABYTES, RSS, TIME};
 use crate::markdown::Table;
