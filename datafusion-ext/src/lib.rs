@@ -25,6 +25,7 @@ mod driver;
 mod engine;
 mod footers;
 mod install;
+mod int96;
 mod late_selection;
 mod layout;
 mod memory;

@@ -2,6 +2,7 @@
 
 mod cache;
 mod guess;
+mod nan;
 mod page_index;
 mod reader;
 mod room;
@@ -33,8 +34,7 @@ use crate::store::{
 };
 pub(crate) use cache::FooterCache;
 use guess::{Guess, is_index_small};
-pub(crate) use reader::FooterSlot;
-pub(crate) use reader::TableReaders;
+pub(crate) use reader::{FooterSlot, PrepareFooter, TableReaders};
 use room::Room;
 pub(crate) use schema::SchemaOptions;
 pub(crate) use summary::{Summaries, Summary};

@@ -70,7 +70,11 @@ impl FooterSlot {
             return None;
         }
         let (version, digest) = (footer.fingerprint.version, footer.digest);
-        let identity = (filtered, used, version, digest, Version::of(&self.file));
+        // The entry has `metadata` too, in which a scan may have changed the columns' types.
+        let columns = metadata.file_metadata().schema_descr().columns().iter();
+        let types = Vec::from_iter(columns.map(|column| column.physical_type() as u8));
+        let file = (version, digest, Version::of(&self.file));
+        let identity = (filtered, used, file, types);
         let identity = BuildHasherDefault::<DefaultHasher>::new().hash_one(identity);
         let key = access.key(
             &self

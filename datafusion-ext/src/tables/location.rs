@@ -112,7 +112,9 @@ impl Location {
         let hint = options.global.metadata_size_hint;
         let footers = Footers::new(self.access(url)?, Use::ScanImmutable, hint);
         let url = footers.access.url.clone();
-        Ok((url, parquet_source(schema, options, footers)))
+        let prepare = None;
+        let readers = TableReaders { footers, prepare };
+        Ok((url, parquet_source(schema, options, readers)))
     }
 
     /// Adds a scan's files to [`Statement::files`].
@@ -143,12 +145,12 @@ impl Location {
 pub(super) fn parquet_source(
     schema: TableSchema,
     options: TableParquetOptions,
-    footers: Arc<Footers>,
+    readers: TableReaders,
 ) -> ParquetSource {
     let hint = options.global.metadata_size_hint;
     let source = ParquetSource::new(schema)
         .with_table_parquet_options(options)
-        .with_parquet_file_reader_factory(Arc::new(TableReaders(footers)));
+        .with_parquet_file_reader_factory(Arc::new(readers));
     match hint {
         Some(hint) => source.with_metadata_size_hint(hint),
         None => source,

@@ -1,28 +1,19 @@
 //! Checks a file against its table, and gives its statistics in the table's terms.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics, plan_err};
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
-use datafusion::parquet::arrow::async_reader::AsyncFileReader;
-use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion_datasource_parquet::ParquetFileReaderFactory;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use object_store::path::Path;
 
 use super::merge::widen;
-use crate::footers::{SchemaOptions, Summary};
+use crate::footers::{PrepareFooter, SchemaOptions, Summary};
+use crate::int96;
 
 /// The columns that a scan uses, which each of its files must be able to give.
 #[derive(Debug, Clone)]
@@ -131,59 +122,20 @@ pub(super) fn in_table(summary: &Summary, columns: &Schema) -> (Statistics, Opti
     (statistics, LexOrdering::new(sorts.map_while(sort)))
 }
 
-/// Checks each file as it is opened, for a scan that was planned without its footers.
-#[derive(Debug, Clone)]
-pub(super) struct CheckedReaders {
-    pub(super) readers: Arc<dyn ParquetFileReaderFactory>,
-    pub(super) fit: Fit,
-    pub(super) options: SchemaOptions,
+/// What a scan does with each file as it is opened.
+#[derive(Debug)]
+pub(super) struct Opening {
+    /// For a scan that was planned without its footers.
+    pub(super) check: Option<(Fit, SchemaOptions)>,
+    /// The columns that may be `INT96` and have no unit chosen for them.
+    pub(super) guarded: Fields,
 }
 
-impl ParquetFileReaderFactory for CheckedReaders {
-    fn create_reader(
-        &self,
-        partition: usize,
-        file: PartitionedFile,
-        hint: Option<usize>,
-        metrics: &ExecutionPlanMetricsSet,
-    ) -> Result<Box<dyn AsyncFileReader + Send>> {
-        Ok(Box::new(CheckedReader {
-            path: file.object_meta.location.clone(),
-            reader: self.readers.create_reader(partition, file, hint, metrics)?,
-            check: self.clone(),
-        }))
-    }
-}
-
-struct CheckedReader {
-    path: Path,
-    reader: Box<dyn AsyncFileReader + Send>,
-    check: CheckedReaders,
-}
-
-impl AsyncFileReader for CheckedReader {
-    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
-        self.reader.get_bytes(range)
-    }
-
-    fn get_byte_ranges(
-        &mut self,
-        ranges: Vec<Range<u64>>,
-    ) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
-        self.reader.get_byte_ranges(ranges)
-    }
-
-    fn get_metadata<'a>(
-        &'a mut self,
-        options: Option<&'a ArrowReaderOptions>,
-    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
-        async move {
-            let footer = self.reader.get_metadata(options).await?;
-            (self.check.options.schema_of(&self.path, &footer))
-                .and_then(|schema| self.check.fit.check(&self.path, &schema))
-                .map_err(|error| ParquetError::External(error.into()))?;
-            Ok(footer)
+impl PrepareFooter for Opening {
+    fn prepare(&self, path: &Path, footer: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>> {
+        if let Some((fit, options)) = &self.check {
+            fit.check(path, &*options.schema_of(path, &footer)?)?;
         }
-        .boxed()
+        Ok(int96::as_bytes(footer, &self.guarded)?)
     }
 }

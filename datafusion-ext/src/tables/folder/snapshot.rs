@@ -21,12 +21,13 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::ObjectMeta;
 
 use super::files::Files;
-use super::fit::{CheckedReaders, Fit, in_table};
+use super::fit::{Fit, Opening, in_table};
 use super::groups::with_groups;
 use super::partitions::PartitionFilter;
 use super::source::Selection;
 use super::{Folder, Rule, plain_parquet};
 use crate::footers::{SchemaOptions, TableReaders};
+use crate::int96::Int96Adapters;
 use crate::tables::location::parquet_source;
 
 #[derive(Debug)]
@@ -205,28 +206,30 @@ impl FolderSnapshot {
         described.boxed()
     }
 
-    fn source(&self, session: &dyn Session, columns: &SchemaRef, fit: &Fit) -> Arc<dyn FileSource> {
+    fn source(
+        &self,
+        session: &dyn Session,
+        columns: &SchemaRef,
+        used: Fields,
+        fit: Fit,
+    ) -> Arc<dyn FileSource> {
         let partitions = self.schema().fields()[columns.fields().len()..].to_vec();
         let schema = TableSchemaBuilder::from(columns).with_table_partition_cols(partitions);
-        let (format, footers) = (self.folder.format(), &self.files.footers);
+        let format = self.folder.format();
         let Some(parquet) = plain_parquet(format.as_ref()) else {
             return format.file_source(schema.build());
         };
-        let source = parquet_source(
-            schema.build(),
-            parquet.options().clone(),
-            Arc::clone(footers),
-        );
-        if session.config().collect_statistics() {
-            return Arc::new(source);
-        }
-        Arc::new(
-            source.with_parquet_file_reader_factory(Arc::new(CheckedReaders {
-                readers: Arc::new(TableReaders(Arc::clone(footers))),
-                options: SchemaOptions::of(parquet),
-                fit: fit.clone(),
-            })),
-        )
+        let (options, is_checked) = (parquet.options(), session.config().collect_statistics());
+        let guarded = match options.global.coerce_int96 {
+            None => used,
+            Some(_) => Fields::empty(),
+        };
+        let check = (!is_checked).then(|| (fit, SchemaOptions::of(parquet)));
+        let readers = TableReaders {
+            footers: Arc::clone(&self.files.footers),
+            prepare: Some(Arc::new(Opening { check, guarded })),
+        };
+        Arc::new(parquet_source(schema.build(), options.clone(), readers))
     }
 }
 
@@ -286,7 +289,7 @@ impl TableProvider for FolderSnapshot {
         }
         let fit = Fit {
             // An adapter of the user's own decides by itself what a file must have.
-            columns: (table.expr_adapter_factory()).map_or(in_files, |_| Fields::empty()),
+            columns: (table.expr_adapter_factory()).map_or(in_files.clone(), |_| Fields::empty()),
             inferred_from: self.folder.inferred_from.clone(),
         };
 
@@ -322,11 +325,15 @@ impl TableProvider for FolderSnapshot {
             return Ok(ScanResult::new(Arc::new(EmptyExec::new(schema))));
         }
         let store = self.files.footers.access.url.clone();
-        let scan = FileScanConfigBuilder::new(store, self.source(session, &columns, &fit))
+        let adapters = match (plain_parquet(format.as_ref()), table.expr_adapter_factory()) {
+            (Some(_), own) => Some(Int96Adapters::around(own) as _),
+            (None, own) => own.cloned(),
+        };
+        let scan = FileScanConfigBuilder::new(store, self.source(session, &columns, in_files, fit))
             .with_constraints(table.constraints().cloned().unwrap_or_default())
             .with_projection_indices(projection)?
             .with_limit(limit)
-            .with_expr_adapter(table.expr_adapter_factory().cloned());
+            .with_expr_adapter(adapters);
         let filter = self.filter(session, filters)?;
         let scan = with_groups(scan, session, table, files, &filter, is_cut)?.build();
         let plan = match plain_parquet(format.as_ref()) {

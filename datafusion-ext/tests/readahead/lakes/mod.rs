@@ -3,6 +3,7 @@
 mod first_look;
 mod footers;
 mod freshness;
+mod int96;
 mod listing;
 mod logs;
 mod model;
