@@ -1,6 +1,7 @@
 //! The footers that one statement reads on one store, each at most once.
 
 mod cache;
+mod far_dates;
 mod guess;
 mod nan;
 mod page_index;

@@ -12,6 +12,8 @@ use datafusion_datasource_parquet::{
 };
 use object_store::path::Path;
 
+use crate::int96;
+
 /// The options that decide it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SchemaOptions {
@@ -39,6 +41,14 @@ impl SchemaOptions {
             error.context(format!("Error when processing Parquet file {path}"))
         };
         self.convert(footer).map(Arc::new).map_err(named)
+    }
+
+    /// The file's `INT96` columns, unless the user has chosen their unit.
+    pub(crate) fn unconverted_int96(&self, footer: &ParquetMetaData) -> Box<[String]> {
+        match self.int96_unit {
+            None => int96::columns(footer),
+            Some(_) => Box::default(),
+        }
     }
 
     fn convert(&self, footer: &ParquetMetaData) -> Result<Schema> {

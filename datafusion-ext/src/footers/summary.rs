@@ -17,6 +17,7 @@ use datafusion_datasource_parquet::metadata::{DFParquetMetadata, ordering_from_p
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::{Footers, SchemaOptions};
 use crate::store::ObjectKey;
@@ -57,6 +58,9 @@ pub(crate) struct Summary {
     /// The file's own.
     pub(crate) schema: SchemaRef,
     pub(crate) ordering: Option<LexOrdering>,
+    /// Its `INT96` columns that have no unit chosen for them.
+    pub(crate) int96: Box<[String]>,
+    pub(super) far_dates: OnceCell<Vec<String>>,
     statistics: Stored,
     /// The bytes of the schemas that it was the first to have.
     schema_bytes: usize,
@@ -92,7 +96,13 @@ impl CacheValue for CachedSummary {
             Stored::Plain(statistics) => size_of_val(&*statistics.column_statistics),
         };
         let e_tag = self.0.file.e_tag.as_ref().map_or(0, String::len);
-        size_of::<Summary>() + statistics + e_tag + self.0.schema_bytes
+        let names: usize = self
+            .0
+            .int96
+            .iter()
+            .map(|name| size_of::<String>() + name.len())
+            .sum();
+        size_of::<Summary>() + statistics + e_tag + names + self.0.schema_bytes
     }
 }
 
@@ -296,6 +306,8 @@ impl Footers {
             footer_digest: footer.digest,
             options: options.clone(),
             ordering: ordering_from_parquet_metadata(metadata, &schema)?,
+            int96: options.unconverted_int96(metadata),
+            far_dates: OnceCell::new(),
             statistics: match summaries.pack(&statistics) {
                 Some((counts, values)) => Stored::Packed(counts, values),
                 None => Stored::Plain(statistics.into()),

@@ -25,13 +25,13 @@ pub(super) fn since_epoch(value: &[u8], unit: TimeUnit) -> Option<i64> {
     let days = i64::from(i32::from_le_bytes(*value.last_chunk()?)) - EPOCH;
     let nanos = i128::from(days) * 86_400_000_000_000 + i128::from(nanos);
     // Toward zero, as stock's cast from nanoseconds rounds.
-    let count = match unit {
-        TimeUnit::Second => nanos / 1_000_000_000,
-        TimeUnit::Millisecond => nanos / 1_000_000,
-        TimeUnit::Microsecond => nanos / 1_000,
-        TimeUnit::Nanosecond => nanos,
-    };
-    count.try_into().ok()
+    match unit {
+        TimeUnit::Second => (nanos / 1_000_000_000).try_into().ok(),
+        TimeUnit::Millisecond => (nanos / 1_000_000).try_into().ok(),
+        // Spark's own arithmetic wraps for its very last years, and this undoes that.
+        TimeUnit::Microsecond => Some((nanos / 1_000) as i64),
+        TimeUnit::Nanosecond => nanos.try_into().ok(),
+    }
 }
 
 /// Gives `input`, in which timestamps are bytes, the type of `field`.

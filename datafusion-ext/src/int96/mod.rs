@@ -2,14 +2,17 @@
 //!
 //! `parquet` turns them into nanoseconds, and a year before 1677 or after 2262 silently into
 //! another. So a scan's footer calls them 12 plain bytes, and an expression converts those.
+//! A table whose first rows show such a year gets microseconds.
 
 mod adapter;
 mod convert;
+mod dictionary;
 mod footer;
 
 use datafusion::arrow::datatypes::DataType;
 
 pub(crate) use adapter::Int96Adapters;
+pub(crate) use dictionary::{Dictionary, columns};
 pub(crate) use footer::as_bytes;
 
 const WIDTH: i32 = 12;

@@ -15,6 +15,7 @@ use crate::shared::test_data;
 use crate::table::{Failure, Scan, Table, assert_same_rows, rows_of};
 
 const SQL: &str = "SELECT * FROM t";
+const FAR_DATES: &str = "int96_from_spark.parquet";
 const BATCH_SIZES: [usize; 3] = [1, 100, 8192];
 const BUDGETS: [Option<u64>; 4] = [Some(0), Some(1), Some(4096), None];
 /// A batch size that would give more batches than this is raised, to keep the test short.
@@ -26,6 +27,21 @@ fn apache_parquet_testing() {
         Some(folder) => check_folder(&folder),
         None => announce("skipped apache/parquet-testing: PARQUET_TEST_DATA is not set"),
     }
+}
+
+#[test]
+fn sparks_far_dates_are_right_with_no_setting() {
+    let Some(folder) = test_data("PARQUET_TEST_DATA", "parquet-testing") else {
+        return announce("skipped Spark's far dates: PARQUET_TEST_DATA is not set");
+    };
+    let table = Table::new([fs::read(folder.join(FAR_DATES)).unwrap().into()]);
+    let sql = "SELECT a::BIGINT FROM t WHERE a > '2030-01-01'";
+    // The last days of the years 9999 and 290000, as the file's description gives them.
+    let micros = ["253402225200000000", "9089380393200000000"];
+    assert_eq!(
+        table.query(Setup::new(Policy::Adaptive), sql).rows(),
+        micros
+    );
 }
 
 #[test]
@@ -133,6 +149,10 @@ fn check_file(file: &Path, activity: &mut Activity) -> Result<(), Failure> {
 fn open(file: &Path) -> Table {
     let table = Table::new([fs::read(file).unwrap().into()]);
     let name = file.file_name().unwrap().to_string_lossy();
+    // Without this, `off` gives other dates than the file has.
+    if name == FAR_DATES {
+        return table.with("execution.parquet.coerce_int96", "us");
+    }
     if !name.ends_with(".encrypted") {
         return table;
     }

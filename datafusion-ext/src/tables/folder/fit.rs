@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics, plan_err};
 use datafusion::parquet::file::metadata::ParquetMetaData;
@@ -24,8 +24,13 @@ pub(super) struct Fit {
 }
 
 impl Fit {
-    pub(super) fn check(&self, path: &Path, file: &Schema) -> Result<()> {
-        self.check_fields(path, &self.columns, file.fields())
+    /// The file's `int96` columns are read in whichever unit the table has.
+    pub(super) fn check(&self, path: &Path, file: &Schema, int96: &[String]) -> Result<()> {
+        let is_checked = |column: &&FieldRef| {
+            !int96.contains(column.name()) || !matches!(column.data_type(), DataType::Timestamp(..))
+        };
+        let columns = self.columns.iter().filter(is_checked).cloned().collect();
+        self.check_fields(path, &columns, file.fields())
     }
 
     fn check_fields(&self, path: &Path, table: &Fields, file: &Fields) -> Result<()> {
@@ -134,7 +139,8 @@ pub(super) struct Opening {
 impl PrepareFooter for Opening {
     fn prepare(&self, path: &Path, footer: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>> {
         if let Some((fit, options)) = &self.check {
-            fit.check(path, &*options.schema_of(path, &footer)?)?;
+            let schema = options.schema_of(path, &footer)?;
+            fit.check(path, &schema, &options.unconverted_int96(&footer))?;
         }
         Ok(int96::as_bytes(footer, &self.guarded)?)
     }

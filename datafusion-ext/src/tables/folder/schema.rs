@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion::common::Result;
 use futures::TryStreamExt;
+use futures::future::join_all;
 use object_store::ObjectMeta;
 
 use super::merge::merge;
@@ -23,11 +24,31 @@ impl SummaryReader {
         let owned = chosen.iter().copied().cloned().collect();
         let summaries: Vec<_> = self.read(owned, true).try_collect().await?;
         let schemas = summaries.iter().map(|summary| &summary.schema);
-        let schema = merge(chosen.iter().map(|file| &file.location).zip(schemas))?;
+        let mut schema = merge(chosen.iter().map(|file| &file.location).zip(schemas))?;
+        let mut read = chosen.iter().zip(&summaries);
+        let ends = [read.next(), read.next_back()].into_iter().flatten();
+        let far = ends.map(|(file, summary)| self.footers().far_dates(file, summary));
+        let far = join_all(Vec::from_iter(far)).await.concat();
+        schema.fields = schema
+            .fields
+            .iter()
+            .map(|f| for_far_dates(f, &far))
+            .collect();
         Ok(match chosen.len() < files.len() {
             true => all_nullable(&schema),
             false => Arc::new(schema),
         })
+    }
+}
+
+/// Nanoseconds end in 1677 and 2262.
+fn for_far_dates(field: &Field, far: &[String]) -> Field {
+    match field.data_type() {
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) if far.contains(field.name()) => {
+            let micros = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+            field.clone().with_data_type(micros)
+        }
+        _ => field.clone(),
     }
 }
 

@@ -26,7 +26,7 @@ use super::groups::with_groups;
 use super::partitions::PartitionFilter;
 use super::source::Selection;
 use super::{Folder, Rule, plain_parquet};
-use crate::footers::{SchemaOptions, TableReaders};
+use crate::footers::{SchemaOptions, Summary, TableReaders};
 use crate::int96::Int96Adapters;
 use crate::tables::location::parquet_source;
 
@@ -188,18 +188,18 @@ impl FolderSnapshot {
             let width = session.config_options().execution.meta_fetch_concurrency;
             return stream::iter(files).map(infer).buffered(width.get()).boxed();
         };
-        let mut checked = None::<SchemaRef>;
+        let mut checked = None::<Arc<Summary>>;
         let summaries = summaries
             .read(files.clone(), wants_all)
             .zip(stream::iter(files));
         let described = summaries.map(move |(summary, file)| {
             let summary = summary?;
-            if !checked
-                .as_ref()
-                .is_some_and(|checked| Arc::ptr_eq(checked, &summary.schema))
-            {
-                fit.check(&file.location, &summary.schema)?;
-                checked = Some(Arc::clone(&summary.schema));
+            let is_alike = |checked: &Arc<Summary>| {
+                Arc::ptr_eq(&checked.schema, &summary.schema) && checked.int96 == summary.int96
+            };
+            if !checked.as_ref().is_some_and(is_alike) {
+                fit.check(&file.location, &summary.schema, &summary.int96)?;
+                checked = Some(Arc::clone(&summary));
             }
             Ok(in_table(&summary, columns))
         });

@@ -72,6 +72,10 @@ impl SummaryReader {
         }
     }
 
+    pub(super) fn footers(&self) -> &Footers {
+        &self.slots.footers
+    }
+
     /// Starts on `file`. Whoever needs its summary meets any error again.
     pub(super) fn read_ahead(&self, file: &ObjectMeta) {
         let (slot, is_new) = self.slots.slot(file);

@@ -101,7 +101,7 @@ impl TextFiles<'_> {
         let mut other = "the table".to_owned();
         while let Some((path, names)) = heads.try_next().await? {
             if !has_header {
-                fit.check(&path, &names)?;
+                fit.check(&path, &names, &[])?;
             } else if let Some((found, wanted)) = misplaced(&names, table, used) {
                 return plan_err!(
                     "The header of {path} has {found:?} where {other} has {wanted:?}, and CSV \

@@ -61,7 +61,40 @@ fn without_bounds(days: &[i64]) -> Bytes {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_year_that_nanoseconds_cannot_hold_is_refused_by_every_way_in() {
+async fn a_far_date_in_the_first_rows_is_read_right_by_every_way_in() {
+    let (near, far) = (
+        without_bounds(&[YEAR_2024]),
+        without_bounds(&[YEAR_9999, YEAR_1]),
+    );
+    for files in [[far.clone(), near.clone()], [near, far]] {
+        for (way, collects) in Way::ALL.into_iter().zip([true, false].into_iter().cycle()) {
+            let rig = session(store(), Policy::Adaptive);
+            let rig = rig.with("datafusion.execution.collect_statistics", collects);
+            rig.put("t", &files).await;
+            let found = way.select(&rig, "min(at)::DATE, max(at)::DATE", "t/").await;
+            assert_eq!(found.unwrap(), "0001-01-01\t9999-12-31", "{way:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn looking_for_one_costs_two_gets_once_and_none_without_dictionaries() {
+    for (has_dictionary, first) in [(true, 7), (false, 5)] {
+        let rig = session(store(), Policy::Adaptive);
+        let file = timestamps(&[YEAR_2024], EnabledStatistics::None, has_dictionary);
+        rig.put("t", &vec![file; 5]).await;
+        for (name, expected) in [("a", first), ("b", 0)] {
+            rig.store.reset();
+            rig.open(name, "t/").await;
+            let requests = rig.store.requests();
+            let gets = requests.iter().filter(|request| request.kind == Kind::Get);
+            assert_eq!(gets.count(), expected);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_comes_later_is_refused_by_every_way_in() {
     for (day, year) in [(YEAR_9999, "year 9999"), (YEAR_1, "year 1,")] {
         for way in Way::ALL {
             let rig = session(store(), Policy::Adaptive);
@@ -99,7 +132,7 @@ async fn it_is_refused_wherever_it_lies_and_only_if_it_is_used() {
 
 #[tokio::test(start_paused = true)]
 async fn the_errors_advice_and_a_declared_unit_both_give_the_right_year() {
-    let file = without_bounds(&[YEAR_1, YEAR_9999]);
+    let file = without_bounds(&[YEAR_2024, YEAR_1, YEAR_9999]);
     let years = "SELECT min(at)::DATE, max(at)::DATE FROM t";
     let right = "0001-01-01\t9999-12-31";
     let rig = session(store(), Policy::Adaptive);
