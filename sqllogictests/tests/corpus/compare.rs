@@ -58,7 +58,7 @@ pub(crate) fn compare(script: &Script, setups: &[Setup]) -> Tally {
         };
         tally.expected_in_stock += usize::from(outcome.as_corpus_expects);
         let (dissent, known) = (dissents.get(&index), known::difference_at(&sql.location));
-        if let Some(known) = known {
+        if let Some(known) = known.filter(|_| !sql.lacks_data) {
             let fits = |(setup, answer): &(Setup, Answer)| {
                 setup.tables == Tables::Lake && format!("{answer:?}").contains(known.answer)
             };

@@ -10,8 +10,9 @@ pub(crate) struct Known {
 
 const STRAY_FILE: &str =
     "stock drops the rows of a file outside the partition folders, and says nothing";
+const FAR_DATE: &str = "stock reads the year 9999 as nanoseconds, and so as 1816";
 
-const KNOWN: [Known; 6] = [
+const KNOWN: [Known; 8] = [
     Known {
         file: "create_external_table.slt",
         lines: &[189],
@@ -41,6 +42,18 @@ const KNOWN: [Known; 6] = [
         lines: &[304],
         answer: "\"9\"",
         reason: "stock's `*` also matches the slash of a subfolder, where it takes `**`",
+    },
+    Known {
+        file: "parquet.slt",
+        lines: &[689],
+        answer: "Timestamp(µs)",
+        reason: FAR_DATE,
+    },
+    Known {
+        file: "parquet.slt",
+        lines: &[695],
+        answer: "9999-12-31T03:00:00",
+        reason: FAR_DATE,
     },
     Known {
         file: "push_down_filter_regression.slt",
