@@ -83,12 +83,12 @@ fn with_timestamps(
 }
 
 /// The `target` of a cast, with bytes wherever its `source` has them for a timestamp.
-/// `None` if the cast does more with those than to move them.
+/// `None` if it changes the kind of list or map that they lie in.
 fn with_bytes(target: &FieldRef, typed: &DataType, source: &DataType) -> Option<FieldRef> {
-    use DataType::{List, Struct, Timestamp};
+    use DataType::{List, Struct};
     let kind = match (target.data_type(), typed, source) {
         _ if typed == source => return Some(Arc::clone(target)),
-        (Timestamp(_, None), _, &BYTES) => BYTES,
+        (target, _, &BYTES) if !target.is_nested() => BYTES,
         (List(target), List(typed), List(source)) => {
             List(with_bytes(target, typed.data_type(), source.data_type())?)
         }

@@ -8,9 +8,11 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, FixedSizeBinaryArray, Int64Array, ListArray, MapArray, RecordBatch,
     StructArray,
 };
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{cast, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
-use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::common::cast::as_fixed_size_binary_array;
+use datafusion::common::format::DEFAULT_CAST_OPTIONS;
+use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 
@@ -45,9 +47,6 @@ impl FromInt96 {
     fn convert(&self, array: &ArrayRef, kind: &DataType) -> Result<ArrayRef> {
         Ok(match kind {
             _ if array.data_type() == kind => Arc::clone(array),
-            DataType::Timestamp(unit, _) => {
-                cast(&self.counts(array.as_fixed_size_binary(), *unit)?, kind)?
-            }
             DataType::Struct(fields) => {
                 // What lies under a null struct is no timestamp.
                 let (_, children) = array.as_struct().flatten();
@@ -71,7 +70,15 @@ impl FromInt96 {
                     field, offsets, entries, nulls, *is_sorted,
                 )?)
             }
-            _ => return internal_err!("{} holds no {kind}", self.input),
+            _ => {
+                let unit = match kind {
+                    DataType::Timestamp(unit, _) => *unit,
+                    _ => TimeUnit::Nanosecond,
+                };
+                let counts = self.counts(as_fixed_size_binary_array(array)?, unit)?;
+                let times = cast(&counts, &DataType::Timestamp(unit, None))?;
+                cast_with_options(&times, kind, &DEFAULT_CAST_OPTIONS)?
+            }
         })
     }
 

@@ -161,6 +161,7 @@ async fn other_years_are_stocks_to_the_nanosecond() {
         "SELECT id FROM t WHERE at > '1970-01-01' AND s.at > '1970-01-01' AND s.n >= 0",
         "SELECT id FROM t WHERE at IS NULL AND l IS NULL ORDER BY id",
         "SELECT id FROM t ORDER BY at DESC NULLS LAST LIMIT 1",
+        "SELECT id FROM t WHERE (s::STRUCT<at DATE, n BIGINT>)['at'] > '1970-01-01'",
     ];
     for statistics in [EnabledStatistics::None, EnabledStatistics::Page] {
         for (columns, pushes) in [("", false), ("", true), (declared, true)] {
@@ -179,7 +180,10 @@ async fn other_years_are_stocks_to_the_nanosecond() {
                 answers
             };
             let stock = answers(Policy::Off).await;
-            assert_eq!(Vec::from_iter(stock.iter().map(Vec::len)), [6, 6, 1, 3, 1]);
+            assert_eq!(
+                Vec::from_iter(stock.iter().map(Vec::len)),
+                [6, 6, 1, 3, 1, 1]
+            );
             assert_eq!(answers(Policy::Streaming).await, stock, "{columns}");
         }
     }
