@@ -30,6 +30,7 @@ mod late_selection;
 mod layout;
 mod memory;
 mod metrics;
+mod nan;
 mod policy;
 mod progress;
 mod read_hint;
@@ -42,8 +43,10 @@ mod tables;
 pub use install::{ReadAhead, ReadAheadExt, guard_memory_pool};
 pub use late_selection::LateSelection;
 pub use metrics::{Bound, ScanMetrics};
+pub use nan::drops_nan;
 pub use policy::{Pattern, Policy, Situation, Strategy};
 pub use progress::Progress;
+pub use session::restore_plan;
 #[cfg(feature = "sql")]
 pub use session::{Sql, statement_to_plan};
 pub use settings::{Tables, parse_size};

@@ -47,6 +47,16 @@ pub(crate) fn parquet_source_of(scan: &FileScanConfig) -> Option<&ParquetSource>
     }
 }
 
+/// `scan`, with `parquet` in the place of what [`parquet_source_of`] finds.
+pub(crate) fn with_parquet_source(scan: &FileScanConfig, parquet: ParquetSource) -> FileScanConfig {
+    let mut scan = scan.clone();
+    scan.file_source = match scan.file_source.is::<TableSource>() {
+        true => Arc::new(TableSource::new(parquet)),
+        false => Arc::new(parquet),
+    };
+    scan
+}
+
 impl FileSource for TableSource {
     fn create_morselizer(
         &self,

@@ -20,6 +20,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     tpch::create_tables(options, [&node, &cluster]).await?;
 
     answers_are_one_nodes(&node, &cluster).await?;
+    workers_find_a_nan(options, &cluster).await?;
     workers_use_the_coordinators_settings(&cluster).await?;
     let [_survivor, victim] = workers;
     a_lost_worker_is_an_error(&cluster, victim).await
@@ -67,6 +68,38 @@ async fn answers_are_one_nodes(node: &SessionContext, cluster: &SessionContext) 
         off / adaptive
     );
     println!("ok: the answers are those of one node");
+    Ok(())
+}
+
+async fn workers_find_a_nan(options: &Options, cluster: &SessionContext) -> Result<()> {
+    let url = options.bucket.join("floats.parquet")?;
+    let floats = "SELECT l_orderkey, CASE l_linenumber WHEN 7 THEN 'NaN'::DOUBLE ELSE 1 END AS f";
+    let writer = SessionContext::new();
+    writer.register_object_store(&options.bucket, options.store()?);
+    let lineitem = options.bucket.join("tpch/lineitem.parquet")?;
+    (writer.register_parquet("lineitem", lineitem, Default::default())).await?;
+    lines(
+        &writer,
+        &[format!("COPY ({floats} FROM lineitem) TO '{url}'")],
+    )
+    .await?;
+    (cluster.register_parquet("floats", url, Default::default())).await?;
+
+    let count = "SELECT l_orderkey % 2 AS odd, count(*) AS n FROM";
+    let sql = format!("{count} floats WHERE f > 1 GROUP BY 1");
+    let plan = lines(cluster, &[format!("EXPLAIN {sql}")])
+        .await?
+        .join("\n");
+    ensure!(
+        plan.contains("t1: DataSourceExec"),
+        "no two workers scan:\n{plan}"
+    );
+    let expected = format!("{count} lineitem WHERE l_linenumber = 7 GROUP BY 1");
+    ensure!(
+        lines(cluster, &[sql]).await? == lines(&writer, &[expected]).await?,
+        "the workers lose rows with a NaN"
+    );
+    println!("ok: the workers find a NaN that the bounds leave out");
     Ok(())
 }
 

@@ -3,8 +3,8 @@
 mod cache;
 mod far_dates;
 mod guess;
-mod nan;
 mod page_index;
+mod prepare;
 mod reader;
 mod room;
 mod schema;
@@ -35,7 +35,8 @@ use crate::store::{
 };
 pub(crate) use cache::FooterCache;
 use guess::{Guess, is_index_small};
-pub(crate) use reader::{FooterSlot, PrepareFooter, TableReaders};
+pub(crate) use prepare::{PrepareFooter, PreparedReaders, with_prepared_footers};
+pub(crate) use reader::{FooterSlot, TableReaders};
 use room::Room;
 pub(crate) use schema::SchemaOptions;
 pub(crate) use summary::{Summaries, Summary};

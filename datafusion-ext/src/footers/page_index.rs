@@ -70,11 +70,17 @@ impl FooterSlot {
             return None;
         }
         let (version, digest) = (footer.fingerprint.version, footer.digest);
-        // The entry has `metadata` too, in which a scan may have changed the columns' types.
-        let columns = metadata.file_metadata().schema_descr().columns().iter();
-        let types = Vec::from_iter(columns.map(|column| column.physical_type() as u8));
+        // The entry has `metadata` too, in which a scan may have changed types and removed bounds.
+        let changed = (!Arc::ptr_eq(metadata, &footer.metadata)).then(|| {
+            let chunks = metadata.row_groups().iter().flat_map(|g| g.columns());
+            Vec::from_iter(chunks.map(|chunk| {
+                let has_bounds = (chunk.statistics()).is_some_and(|s| s.max_bytes_opt().is_some());
+                let has_index = chunk.column_index_offset().is_some();
+                (chunk.column_type() as u8, has_bounds, has_index)
+            }))
+        });
         let file = (version, digest, Version::of(&self.file));
-        let identity = (filtered, used, file, types);
+        let identity = (filtered, used, file, changed);
         let identity = BuildHasherDefault::<DefaultHasher>::new().hash_one(identity);
         let key = access.key(
             &self

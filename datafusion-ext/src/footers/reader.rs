@@ -1,6 +1,5 @@
 //! The reader factory of a table's scans. It has their footers.
 
-use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -15,7 +14,6 @@ use datafusion_datasource::PartitionedFile;
 use datafusion_datasource_parquet::{DefaultParquetFileReaderFactory, ParquetFileReaderFactory};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{Footer, Footers, Requester};
@@ -72,20 +70,8 @@ impl Drop for FooterSlot {
     }
 }
 
-/// Sees each footer as its file is opened, and gives the one that the scan goes by.
-pub(crate) trait PrepareFooter: Debug + Send + Sync {
-    fn prepare(
-        &self,
-        path: &Path,
-        footer: Arc<ParquetMetaData>,
-    ) -> DataFusionResult<Arc<ParquetMetaData>>;
-}
-
 #[derive(Debug)]
-pub(crate) struct TableReaders {
-    pub(crate) footers: Arc<Footers>,
-    pub(crate) prepare: Option<Arc<dyn PrepareFooter>>,
-}
+pub(crate) struct TableReaders(pub(crate) Arc<Footers>);
 
 impl ParquetFileReaderFactory for TableReaders {
     fn create_reader(
@@ -95,7 +81,7 @@ impl ParquetFileReaderFactory for TableReaders {
         hint: Option<usize>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> DataFusionResult<Box<dyn AsyncFileReader + Send>> {
-        let (footers, access) = (&self.footers, &self.footers.access);
+        let (footers, access) = (&self.0, &self.0.access);
         let slot = file.extension::<Arc<FooterSlot>>().cloned();
         let checks_versions = slot.is_none() && !access.store.is_local;
         let slot = slot.unwrap_or_else(|| {
@@ -110,7 +96,6 @@ impl ParquetFileReaderFactory for TableReaders {
         Ok(Box::new(TableReader {
             stock: stock.create_reader(partition, file, hint, metrics)?,
             footers: Arc::clone(footers),
-            prepare: self.prepare.clone(),
             slot,
             checks_versions,
         }))
@@ -120,7 +105,6 @@ impl ParquetFileReaderFactory for TableReaders {
 struct TableReader {
     stock: Box<dyn AsyncFileReader + Send>,
     footers: Arc<Footers>,
-    prepare: Option<Arc<dyn PrepareFooter>>,
     slot: Arc<FooterSlot>,
     /// Set if no fetch policy does so above it.
     checks_versions: bool,
@@ -167,18 +151,14 @@ impl AsyncFileReader for TableReader {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
-        let (footers, slot, prepare) = (&self.footers, &self.slot, &self.prepare);
+        let (footers, slot) = (&self.footers, &self.slot);
         async move {
-            let footer = footers.footer(&slot.file, &slot.requester).await?;
+            let footer = footers.footer(&slot.file, &slot.requester).await;
+            let footer = footer.map_err(|error| ParquetError::External(Box::new(error)))?;
             let footer = slot.footer.get_or_init(|| footer);
             slot.check.record(&footer.fingerprint);
-            let metadata = Arc::clone(&footer.metadata);
-            match prepare {
-                Some(prepare) => prepare.prepare(&slot.file.location, metadata),
-                None => Ok(metadata),
-            }
+            Ok(Arc::clone(&footer.metadata))
         }
-        .map(|result| result.map_err(|error| ParquetError::External(Box::new(error))))
         .boxed()
     }
 }

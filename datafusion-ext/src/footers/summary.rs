@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{Footers, SchemaOptions};
+use crate::nan::forget_false_bounds;
 use crate::store::ObjectKey;
 
 pub(crate) struct Summaries {
@@ -237,16 +238,6 @@ fn unpack(counts: &[u64], values: &Values) -> Option<Statistics> {
     })
 }
 
-/// The scan fills a column whose bounds meet with that value, unread. But bounds leave out NaN.
-fn doubt_constant_floats(column: &mut ColumnStatistics) {
-    if let Precision::Exact(min) = &column.min_value
-        && min.data_type().is_floating()
-        && column.max_value == column.min_value
-    {
-        column.max_value = Precision::Inexact(min.clone());
-    }
-}
-
 impl Footers {
     fn summaries(&self) -> &Summaries {
         &self.access.environment.engine.summaries
@@ -297,7 +288,7 @@ impl Footers {
         let schema = summaries.shared(schema, &mut schema_bytes);
         let mut statistics =
             DFParquetMetadata::statistics_from_parquet_metadata(metadata, &schema)?;
-        (statistics.column_statistics.iter_mut()).for_each(doubt_constant_floats);
+        forget_false_bounds(metadata, &schema, &mut statistics);
         let summary = Arc::new(Summary {
             file: ObjectMeta {
                 location: Path::default(),

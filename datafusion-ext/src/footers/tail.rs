@@ -15,7 +15,6 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta};
 
 use super::Footers;
-use super::nan::without_false_bounds;
 use super::room::Permit;
 use crate::policy::TUNING;
 use crate::store::{
@@ -159,7 +158,6 @@ impl Tail<'_> {
         let DecodeResult::Data(footer) = decode(PageIndexPolicy::Skip)? else {
             return Err(ParquetError::EOF("the footer is incomplete".into()).into());
         };
-        let footer = without_false_bounds(footer)?;
         let index = index_range(&footer).filter(|index| index.end <= size);
         if index
             .as_ref()

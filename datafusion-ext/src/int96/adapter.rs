@@ -49,7 +49,7 @@ impl PhysicalExprAdapterFactory for Int96Adapters {
         Ok(Arc::new(Adapter { own, typed, stored }))
     }
 
-    /// A plan that is serialized loses its readers too, and with them the bytes.
+    /// A plan that is serialized loses its readers too. `restore_plan` brings back both.
     fn is_equivalent_to_default(&self) -> bool {
         self.0.is_equivalent_to_default()
     }

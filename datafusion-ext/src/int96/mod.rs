@@ -8,12 +8,14 @@ mod adapter;
 mod convert;
 mod dictionary;
 mod footer;
+mod scan;
 
 use datafusion::arrow::datatypes::DataType;
 
 pub(crate) use adapter::Int96Adapters;
 pub(crate) use dictionary::{Dictionary, columns};
 pub(crate) use footer::as_bytes;
+pub(crate) use scan::guard;
 
 const WIDTH: i32 = 12;
 const BYTES: DataType = DataType::FixedSizeBinary(WIDTH);

@@ -1,6 +1,7 @@
 //! Where statements begin: the query planner, the `CREATE` factory and `ReadAhead::sql`.
 
 mod factory;
+pub(crate) mod guards;
 mod hooks;
 #[cfg(feature = "sql")]
 mod names;
@@ -22,6 +23,7 @@ use datafusion_datasource::url::SessionFileLister;
 use datafusion_datasource_parquet::file_format::SessionFooterSource;
 
 use crate::tables::TableLayer;
+pub use guards::restore_plan;
 use hooks::Hooks;
 use planner::ReadAheadPlanner;
 #[cfg(feature = "sql")]

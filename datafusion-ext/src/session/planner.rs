@@ -12,6 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_datasource_parquet::fetch::ReadHint;
 
+use super::guards::guard_nan;
 use super::optimistic::Assumption;
 use super::scans::Scans;
 use super::writes;
@@ -37,6 +38,7 @@ impl ReadAheadPlanner {
                 planner.create_physical_plan(query, session).await?
             }
         };
+        let plan = guard_nan(plan, session.config_options())?;
         if Settings::of(session.config()).policy != Policy::Off {
             read_hint::mark(&plan, ReadHint::Unknown);
         }

@@ -8,7 +8,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
 use datafusion::common::config::TableParquetOptions;
 use datafusion::datasource::listing::ListingTableUrl;
-use datafusion::datasource::physical_plan::ParquetSource;
+use datafusion::datasource::physical_plan::{ParquetFileReaderFactory, ParquetSource};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion_datasource::TableSchema;
@@ -112,9 +112,7 @@ impl Location {
         let hint = options.global.metadata_size_hint;
         let footers = Footers::new(self.access(url)?, Use::ScanImmutable, hint);
         let url = footers.access.url.clone();
-        let prepare = None;
-        let readers = TableReaders { footers, prepare };
-        Ok((url, parquet_source(schema, options, readers)))
+        Ok((url, parquet_source(schema, options, TableReaders(footers))))
     }
 
     /// Adds a scan's files to [`Statement::files`].
@@ -145,7 +143,7 @@ impl Location {
 pub(super) fn parquet_source(
     schema: TableSchema,
     options: TableParquetOptions,
-    readers: TableReaders,
+    readers: impl ParquetFileReaderFactory,
 ) -> ParquetSource {
     let hint = options.global.metadata_size_hint;
     let source = ParquetSource::new(schema)

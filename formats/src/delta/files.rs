@@ -112,14 +112,8 @@ impl<'a> Files<'a> {
                     .map(|text| text.and_then(round_up));
                 max = cast(&StringArray::from_iter(ends), &data_type)?;
             }
-            // NaN is the greatest value, and the log doesn't say which files have one.
             DataType::Float32 | DataType::Float64 => {
-                let bounds = cast(&min, &DataType::Float64)?;
-                let below = bounds.as_primitive::<Float64Type>().iter().map(below_float);
-                (min, max) = (
-                    cast(&Float64Array::from_iter(below), &data_type)?,
-                    unknown(),
-                );
+                (min, max) = (widened(&min, f32::next_down)?, widened(&max, f32::next_up)?);
             }
             DataType::Decimal128(digits, _) if *digits > DOUBLE_DIGITS => {
                 (min, max) = (unknown(), unknown())
@@ -136,6 +130,8 @@ impl<'a> Files<'a> {
             max,
             nulls,
             are_tight,
+            // The log doesn't say which files have one.
+            hides_nan: data_type.is_floating(),
         })
     }
 
@@ -198,10 +194,14 @@ impl<'a> Files<'a> {
     }
 }
 
-/// Below the float that was printed as `bound`, even if that has since been widened to a double.
-fn below_float(bound: Option<f64>) -> Option<f64> {
-    let bound = bound.filter(|bound| !bound.is_nan())?;
-    Some((bound as f32).next_down().into())
+/// A `step` beyond the floats that were printed as `bounds`, even if they have since become doubles.
+fn widened(bounds: &ArrayRef, step: fn(f32) -> f32) -> Result<ArrayRef> {
+    let doubles = cast(bounds, &DataType::Float64)?;
+    let beyond = doubles.as_primitive::<Float64Type>().iter().map(|bound| {
+        let bound = bound.filter(|bound| !bound.is_nan())?;
+        Some(f64::from(step(bound as f32)))
+    });
+    Ok(cast(&Float64Array::from_iter(beyond), bounds.data_type())?)
 }
 
 /// The kernel's own reader blocks, and fetches the whole file for each vector in it.

@@ -110,7 +110,7 @@ fn value(values: Option<&ArrayRef>, index: usize) -> Option<ScalarValue> {
 /// One equality delete file.
 pub(super) struct EqualityDeletes {
     keys: Arc<Keys>,
-    /// The least and greatest value of each key that has no null, by its id.
+    /// The least and greatest value of each key that has no null or NaN, by its id.
     ranges: Vec<(i32, ScalarValue, ScalarValue)>,
     deleted: OnceCell<KeySet>,
 }
@@ -121,7 +121,8 @@ impl EqualityDeletes {
         let range = |id: &i32| {
             let bounds = manifest.bounds(*id);
             let (min, max) = (value(bounds.min(), index)?, value(bounds.max(), index)?);
-            (bounds.nulls(index, None) == Some(0)).then_some((*id, min, max))
+            let has_only_those = bounds.nulls(index, None) == Some(0) && !bounds.hides_nan();
+            has_only_those.then_some((*id, min, max))
         };
         Self {
             ranges: keys.ids.iter().filter_map(range).collect(),

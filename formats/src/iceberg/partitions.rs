@@ -21,6 +21,8 @@ pub(super) struct Span {
     pub(super) min: Option<ScalarValue>,
     pub(super) max: Option<ScalarValue>,
     pub(super) nulls: Option<u64>,
+    /// Whether there may be a NaN, which the bounds leave out.
+    pub(super) hides_nan: bool,
 }
 
 impl Span {
@@ -41,13 +43,13 @@ impl Span {
             _ if *of_type == PrimitiveType::Uuid => None,
             value => scalar(value, of_type),
         };
-        // Bounds leave out NaN, which is the greatest value in DataFusion.
         let hides_nan =
             may_have_nan && matches!(of_type, PrimitiveType::Float | PrimitiveType::Double);
         Self {
             min: bound(min, -0.0),
-            max: bound(max, 0.0).filter(|_| !hides_nan),
+            max: bound(max, 0.0),
             nulls: None,
+            hides_nan,
         }
     }
 
@@ -110,6 +112,7 @@ impl Span {
             min: pick(self.min, other.min, false),
             max: pick(self.max, other.max, true),
             nulls: self.nulls.or(other.nulls),
+            hides_nan: self.hides_nan || other.hides_nan,
         }
     }
 
@@ -119,6 +122,7 @@ impl Span {
         are_tight: bool,
     ) -> Result<Bounds> {
         let nulls = UInt64Array::from_iter(spans.iter().map(|span| span.nulls));
+        let hides_nan = spans.iter().any(|span| span.hides_nan);
         let (min, max) = spans.into_iter().map(|span| (span.min, span.max)).unzip();
         let (min, max) = (array_of(min, of_type)?, array_of(max, of_type)?);
         Ok(Bounds::Range {
@@ -126,6 +130,7 @@ impl Span {
             max,
             nulls,
             are_tight,
+            hides_nan,
         })
     }
 }

@@ -16,6 +16,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee, collect_columns};
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use datafusion_readahead::drops_nan;
 
 use super::{Bounds, Summary};
 
@@ -40,6 +41,8 @@ pub(crate) struct Filters {
     /// With the positions of its columns.
     each: Vec<(Arc<dyn PhysicalExpr>, Vec<usize>)>,
     by_bounds: Option<Arc<PruningPredicate>>,
+    /// By column.
+    drop_nan: Vec<bool>,
 }
 
 impl Filters {
@@ -54,9 +57,14 @@ impl Filters {
             .with_file_schema(Arc::clone(schema))
             .with_max_in_list_size(session.config_options().execution.parquet.max_in_list_size);
         let all = conjunction_opt(each.iter().map(|(filter, _)| Arc::clone(filter)));
+        let by_bounds = all.and_then(|all| builder.build(all));
+        let drop_nan = schema.fields().iter().enumerate().map(|(at, field)| {
+            field.data_type().is_floating() && by_bounds.as_ref().is_some_and(|p| drops_nan(p, at))
+        });
         Ok(Self {
             schema: Arc::clone(schema),
-            by_bounds: all.and_then(|all| builder.build(all)),
+            drop_nan: drop_nan.collect(),
+            by_bounds,
             each,
         })
     }
@@ -72,7 +80,7 @@ impl Filters {
 
     /// Which files may hold a row that passes. A filter on constant columns is applied exactly.
     pub(crate) fn survivors(&self, summary: &Summary) -> Result<Vec<bool>> {
-        let known = Known(&self.schema, summary);
+        let known = Known(self, summary);
         // As in DataFusion's own pruning, bounds that a filter fails on rule out nothing.
         let by_bounds = self.by_bounds.as_ref().and_then(|p| p.prune(&known).ok());
         let mut survivors = by_bounds.unwrap_or_else(|| vec![true; summary.rows.len()]);
@@ -90,11 +98,20 @@ impl Filters {
     }
 }
 
-struct Known<'a>(&'a Schema, &'a Summary);
+struct Known<'a>(&'a Filters, &'a Summary);
 
 impl Known<'_> {
     fn bounds(&self, column: &Column) -> Option<&Bounds> {
-        self.1.columns.get(self.0.index_of(&column.name).ok()?)
+        self.1
+            .columns
+            .get(self.0.schema.index_of(&column.name).ok()?)
+    }
+
+    /// The bounds of `column`, if they hold for every value that the filters may keep.
+    fn true_bounds(&self, column: &Column) -> Option<&Bounds> {
+        let drops_nan = self.0.drop_nan[self.0.schema.index_of(&column.name).ok()?];
+        self.bounds(column)
+            .filter(|bounds| drops_nan || !bounds.hides_nan())
     }
 
     /// A row for each file.
@@ -104,7 +121,7 @@ impl Known<'_> {
             Bounds::Constant(values) => Arc::clone(values),
             _ => Arc::new(NullArray::new(files)) as ArrayRef,
         }));
-        let fields = self.0.fields().iter().zip(&arrays);
+        let fields = self.0.schema.fields().iter().zip(&arrays);
         let fields =
             fields.map(|(field, array)| Field::new(field.name(), array.data_type().clone(), true));
         let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
@@ -115,11 +132,11 @@ impl Known<'_> {
 
 impl PruningStatistics for Known<'_> {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.bounds(column)?.min().cloned()
+        self.true_bounds(column)?.min().cloned()
     }
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.bounds(column)?.max().cloned()
+        self.true_bounds(column)?.max().cloned()
     }
 
     fn num_containers(&self) -> usize {

@@ -28,6 +28,8 @@ pub(crate) enum Bounds {
         nulls: UInt64Array,
         /// Whether the bounds are values of the files.
         are_tight: bool,
+        /// Whether that goes for numbers only, and a file may have a NaN besides.
+        hides_nan: bool,
     },
 }
 
@@ -75,6 +77,16 @@ impl Bounds {
         )
     }
 
+    pub(crate) fn hides_nan(&self) -> bool {
+        matches!(
+            self,
+            Self::Range {
+                hides_nan: true,
+                ..
+            }
+        )
+    }
+
     /// `rows` is the number of the file's rows.
     pub(crate) fn nulls(&self, file: usize, rows: Option<u64>) -> Option<u64> {
         match self {
@@ -103,10 +115,12 @@ impl Summary {
             None => Ok(Precision::Absent),
         };
         let column = |bounds: &Bounds| {
+            let [min, max] =
+                [bounds.min(), bounds.max()].map(|b| b.filter(|_| !bounds.hides_nan()));
             Ok(ColumnStatistics::new_unknown()
                 .with_null_count(count(bounds.nulls(file, rows)))
-                .with_min_value(value(bounds.min())?)
-                .with_max_value(value(bounds.max())?))
+                .with_min_value(value(min)?)
+                .with_max_value(value(max)?))
         };
         Ok(Arc::new(Statistics {
             num_rows: count(rows),

@@ -8,4 +8,5 @@ mod iceberg_deletes;
 mod iceberg_manifests;
 mod iceberg_scans;
 mod lake;
+mod nan;
 mod scale;

@@ -26,7 +26,7 @@ use super::groups::with_groups;
 use super::partitions::PartitionFilter;
 use super::source::Selection;
 use super::{Folder, Rule, plain_parquet};
-use crate::footers::{SchemaOptions, Summary, TableReaders};
+use crate::footers::{PreparedReaders, SchemaOptions, Summary, TableReaders};
 use crate::int96::Int96Adapters;
 use crate::tables::location::parquet_source;
 
@@ -225,9 +225,9 @@ impl FolderSnapshot {
             Some(_) => Fields::empty(),
         };
         let check = (!is_checked).then(|| (fit, SchemaOptions::of(parquet)));
-        let readers = TableReaders {
-            footers: Arc::clone(&self.files.footers),
-            prepare: Some(Arc::new(Opening { check, guarded })),
+        let readers = PreparedReaders {
+            inner: Arc::new(TableReaders(Arc::clone(&self.files.footers))),
+            prepare: Arc::new(Opening { check, guarded }),
         };
         Arc::new(parquet_source(schema.build(), options.clone(), readers))
     }

@@ -8,6 +8,7 @@ mod listing;
 mod logs;
 mod model;
 mod names;
+mod nan;
 mod schemas;
 mod text;
 mod writers;

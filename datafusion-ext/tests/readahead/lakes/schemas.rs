@@ -229,38 +229,3 @@ async fn a_later_file_with_a_wider_type_is_named_and_not_rounded() {
     );
     assert_eq!(ask(&rig, "SELECT count(*) FROM t").await.unwrap(), "3");
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_nan_beside_one_other_value_stays_a_nan() {
-    let values = Arc::new(Float64Array::from(vec![f64::NAN, 1.5]));
-    let file = file_of(&[("f", values)]);
-    for way in Way::ALL {
-        let rig = session(store(), Policy::Adaptive);
-        put(&rig.store, "t/a.parquet", &file).await;
-        let table = way.open(&rig, "t/").await.unwrap();
-        let nans = ask(&rig, &format!("SELECT sum(isnan(f)::INT) FROM {table}")).await;
-        assert_eq!(nans.unwrap(), "1", "{way:?}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_nan_that_the_footer_counts_is_not_pruned_away() {
-    // Two row groups of two pages, and the NaN's has the lowest bounds.
-    let values = [1.0, f64::NAN, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0];
-    let rows =
-        RecordBatch::try_from_iter([("f", Arc::new(Float64Array::from(values.to_vec())) as _)]);
-    let file = write(&rows.unwrap(), properties(4, 2));
-    for (&policy, pushes) in Policy::ALL.iter().zip([true, false].into_iter().cycle()) {
-        let rig = session(store(), policy).with("readahead.tables", "lake");
-        let rig = rig.with_pushdown(pushes).with_file(&file).await;
-        for (sql, rows) in [
-            ("SELECT f FROM t WHERE f > 100", "NaN"),
-            ("SELECT count(*) FROM t WHERE f < 100", "7"),
-            ("SELECT count(*) FROM t WHERE f > 2.5", "6"),
-            ("SELECT min(f), max(f) FROM t", "1\tNaN"),
-            ("SELECT f FROM t ORDER BY f DESC LIMIT 1", "NaN"),
-        ] {
-            assert_eq!(ask(&rig, sql).await.unwrap(), rows, "{sql} under {policy}");
-        }
-    }
-}
