@@ -38,8 +38,7 @@ impl ReadAhead {
 }
 
 fn restore(event: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteEventResponse> {
-    restore_plan(event.plan, event.session_config.options())
-        .map(WorkerPlanRewriteEventResponse::new)
+    restore_plan(event.plan).map(WorkerPlanRewriteEventResponse::new)
 }
 
 /// For the scans that a coordinator runs itself. A distributed plan hides them from our planner.
@@ -50,9 +49,9 @@ impl PhysicalOptimizerRule for GuardNan {
     fn optimize(
         &self,
         plan: Arc<dyn ExecutionPlan>,
-        options: &ConfigOptions,
+        _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        guard_nan(plan, options)
+        guard_nan(plan)
     }
 
     fn name(&self) -> &str {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::logical_expr::Operator;
@@ -10,12 +10,14 @@ use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
+use datafusion::physical_expr::{
+    PhysicalExpr, PhysicalExprSimplifier, conjunction, split_conjunction,
+};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory,
 };
-use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
-use datafusion_datasource::PartitionedFile;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use datafusion_datasource::{PartitionedFile, TableSchema};
 use object_store::path::Path;
 
 use super::drops_nan;
@@ -35,34 +37,23 @@ pub(crate) fn guard(scan: &FileScanConfig, source: &ParquetSource) -> Option<Par
     }
     columns.sort_by_key(Column::index);
 
-    let pruning = PruningPredicateBuilder::new()
-        .with_file_schema(Arc::clone(table.table_schema()))
-        .with_max_in_list_size(source.table_parquet_options().global.max_in_list_size)
-        .build(Arc::clone(&filter));
     let mut conjuncts = Vec::from_iter(split_conjunction(&filter).into_iter().cloned());
-    let mut needs = vec![];
-    for column in columns {
-        let is_dropped = (pruning.as_ref()).is_some_and(|filter| drops_nan(filter, column.index()));
+    for column in &columns {
         let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
-        if is_dropped && !files.all(|file| has_bounds(file, &column)) {
-            let unprovable = unprovable(&column);
-            if !conjuncts.contains(&unprovable) {
-                conjuncts.push(unprovable);
-            }
+        let unprovable = unprovable(column);
+        if !files.all(|file| has_bounds(file, column)) && !conjuncts.contains(&unprovable) {
+            conjuncts.push(unprovable);
         }
-        let need = match is_dropped {
-            true => Cover::Numbers,
-            false => Cover::Everything,
-        };
-        needs.push((column, need));
     }
     let default = || Arc::new(DefaultPhysicalExprAdapterFactory) as _;
-    let needs = Needs {
-        needs,
-        schema: Arc::clone(stored),
+    let floats = FilteredFloats {
+        columns,
+        filter,
+        table: table.clone(),
+        max_in_list_size: source.table_parquet_options().global.max_in_list_size,
         adapters: scan.expr_adapter_factory.clone().unwrap_or_else(default),
     };
-    with_prepared_footers(&source.with_predicate(conjunction(conjuncts)), needs)
+    with_prepared_footers(&source.with_predicate(conjunction(conjuncts)), floats)
 }
 
 fn is_float(kind: &DataType) -> bool {
@@ -90,36 +81,52 @@ fn unprovable(column: &Column) -> Arc<dyn PhysicalExpr> {
     ))
 }
 
-/// What the bounds of each float in a scan's filter must cover.
+/// The float columns in a scan's filter.
 #[derive(Debug)]
-struct Needs {
-    needs: Vec<(Column, Cover)>,
-    schema: SchemaRef,
+struct FilteredFloats {
+    columns: Vec<Column>,
+    filter: Arc<dyn PhysicalExpr>,
+    table: TableSchema,
+    max_in_list_size: usize,
     adapters: Arc<dyn PhysicalExprAdapterFactory>,
 }
 
-impl Needs {
-    /// The same by the names in a file, which a table may have changed since.
-    fn in_file(&self, footer: &ParquetMetaData) -> Result<Vec<(String, Cover)>> {
-        let file = footer.file_metadata();
+impl FilteredFloats {
+    /// With the values that subqueries and joins have given the filter by now.
+    fn pruning(&self) -> Option<Arc<PruningPredicate>> {
+        let schema = self.table.table_schema();
+        let filter = PhysicalExprSimplifier::new(schema).simplify(Arc::clone(&self.filter));
+        PruningPredicateBuilder::new()
+            .with_file_schema(Arc::clone(schema))
+            .with_max_in_list_size(self.max_in_list_size)
+            .build(filter.ok()?)
+    }
+
+    /// What their bounds must cover, by their names in a file, which a table may have changed since.
+    fn needs(&self, footer: &ParquetMetaData) -> Result<Vec<(String, Cover)>> {
+        let (file, table) = (footer.file_metadata(), self.table.file_schema());
         let stored = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-        let adapter = (self.adapters).create(Arc::clone(&self.schema), Arc::new(stored))?;
-        let mut needs = vec![];
-        for (column, need) in &self.needs {
+        let adapter = self.adapters.create(Arc::clone(table), Arc::new(stored))?;
+        let (pruning, mut needs) = (self.pruning(), vec![]);
+        for column in &self.columns {
+            let need = match &pruning {
+                Some(filter) if drops_nan(filter, column.index()) => Cover::Numbers,
+                _ => Cover::Everything,
+            };
             let sources = collect_columns(&adapter.rewrite(Arc::new(column.clone()))?);
-            needs.extend(sources.iter().map(|source| (source.name().into(), *need)));
+            needs.extend(sources.iter().map(|source| (source.name().into(), need)));
         }
         Ok(needs)
     }
 }
 
-impl PrepareFooter for Needs {
+impl PrepareFooter for FilteredFloats {
     fn prepare(&self, _: &Path, footer: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>> {
         if floats(&footer).all(|(leaf, _)| cover(&footer, leaf) == Cover::Everything) {
             return Ok(footer);
         }
         // The scan may have a schema for the file that fits where this one doesn't.
-        let needs = self.in_file(&footer).ok();
+        let needs = self.needs(&footer).ok();
         let unmet = floats(&footer).filter_map(|(leaf, name)| {
             let need = needs.as_ref().map_or(Some(Cover::Everything), |needs| {
                 let own = needs.iter().filter(|(other, _)| other == name);

@@ -4,39 +4,32 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::settings::Settings;
 use crate::table_source::{parquet_source_of, with_parquet_source};
-use crate::{Tables, int96, nan};
+use crate::{int96, nan};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Gives the Parquet scans of a deserialized `plan` back what serializing it has lost: their
-/// care for NaN and for `INT96` timestamps. `options` are those of the session that runs it.
-pub fn restore_plan(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-    guard_nan(replace_scans(plan, options, int96::guard)?, options)
+/// care for NaN and for `INT96` timestamps.
+pub fn restore_plan(plan: Plan) -> Result<Plan> {
+    guard_nan(replace_scans(plan, int96::guard)?)
 }
 
 /// It comes last in planning, when each scan has all its filters.
-pub(crate) fn guard_nan(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-    replace_scans(plan, options, |scan, source| {
+pub(crate) fn guard_nan(plan: Plan) -> Result<Plan> {
+    replace_scans(plan, |scan, source| {
         Some(with_parquet_source(scan, nan::guard(scan, source)?))
     })
 }
 
 fn replace_scans(
     plan: Plan,
-    options: &ConfigOptions,
     replace: impl Fn(&FileScanConfig, &ParquetSource) -> Option<FileScanConfig>,
 ) -> Result<Plan> {
-    let settings = options.extensions.get::<Settings>();
-    if settings.is_some_and(|settings| settings.tables == Tables::Stock) {
-        return Ok(plan);
-    }
     let replaced = plan.transform_up(|node| {
         if let Some(exec) = node.downcast_ref::<DataSourceExec>()
             && let Some(scan) = exec.data_source().downcast_ref()

@@ -14,11 +14,11 @@ use datafusion_datasource_parquet::fetch::ReadHint;
 
 use super::guards::guard_nan;
 use super::optimistic::Assumption;
-use super::scans::Scans;
+use super::scans::{Scans, reads_our_table};
 use super::writes;
 use crate::policy::Policy;
 use crate::read_hint;
-use crate::settings::Settings;
+use crate::settings::{Settings, Tables};
 use crate::tables::{Snapshot, Statement};
 
 /// Wraps the session's own planner, if it has one.
@@ -38,8 +38,12 @@ impl ReadAheadPlanner {
                 planner.create_physical_plan(query, session).await?
             }
         };
-        let plan = guard_nan(plan, session.config_options())?;
-        if Settings::of(session.config()).policy != Policy::Off {
+        let settings = Settings::of(session.config());
+        let plan = match settings.tables == Tables::Lake || reads_our_table(query)? {
+            true => guard_nan(plan)?,
+            false => plan,
+        };
+        if settings.policy != Policy::Off {
             read_hint::mark(&plan, ReadHint::Unknown);
         }
         Ok(plan)

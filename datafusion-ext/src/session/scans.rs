@@ -42,6 +42,19 @@ impl Scanned {
     }
 }
 
+/// A table with a log is ours also under `readahead.tables = 'stock'`, as is one created before that.
+pub(super) fn reads_our_table(query: &LogicalPlan) -> Result<bool> {
+    let search = query.apply_with_subqueries(|node| match node {
+        LogicalPlan::TableScan(scan)
+            if source_as_provider(&scan.source).is_ok_and(|table| table.is::<Table>()) =>
+        {
+            Ok(TreeNodeRecursion::Stop)
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    });
+    Ok(search? == TreeNodeRecursion::Stop)
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Scans {
     pub(super) tables: Vec<Scanned>,

@@ -131,7 +131,7 @@ impl<'a> Files<'a> {
             nulls,
             are_tight,
             // The log doesn't say which files have one.
-            hides_nan: data_type.is_floating(),
+            hides_nan: vec![data_type.is_floating(); self.rows.len()].into(),
         })
     }
 

@@ -121,7 +121,7 @@ impl EqualityDeletes {
         let range = |id: &i32| {
             let bounds = manifest.bounds(*id);
             let (min, max) = (value(bounds.min(), index)?, value(bounds.max(), index)?);
-            let has_only_those = bounds.nulls(index, None) == Some(0) && !bounds.hides_nan();
+            let has_only_those = bounds.nulls(index, None) == Some(0) && !bounds.hides_nan(index);
             has_only_those.then_some((*id, min, max))
         };
         Self {

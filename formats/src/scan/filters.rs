@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     ArrayRef, BooleanArray, NullArray, RecordBatch, RecordBatchOptions, UInt64Array,
 };
+use datafusion::arrow::compute::nullif;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::cast::as_boolean_array;
@@ -107,11 +108,19 @@ impl Known<'_> {
             .get(self.0.schema.index_of(&column.name).ok()?)
     }
 
-    /// The bounds of `column`, if they hold for every value that the filters may keep.
-    fn true_bounds(&self, column: &Column) -> Option<&Bounds> {
-        let drops_nan = self.0.drop_nan[self.0.schema.index_of(&column.name).ok()?];
-        self.bounds(column)
-            .filter(|bounds| drops_nan || !bounds.hides_nan())
+    /// One `end` of the bounds of `column`, where they hold for all that the filters may keep.
+    fn true_bound(
+        &self,
+        column: &Column,
+        end: fn(&Bounds) -> Option<&ArrayRef>,
+    ) -> Option<ArrayRef> {
+        let at = self.0.schema.index_of(&column.name).ok()?;
+        match self.1.columns.get(at)? {
+            bounds @ Bounds::Range { hides_nan, .. } if !self.0.drop_nan[at] => {
+                nullif(end(bounds)?, hides_nan).ok()
+            }
+            bounds => end(bounds).cloned(),
+        }
     }
 
     /// A row for each file.
@@ -132,11 +141,11 @@ impl Known<'_> {
 
 impl PruningStatistics for Known<'_> {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.true_bounds(column)?.min().cloned()
+        self.true_bound(column, Bounds::min)
     }
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.true_bounds(column)?.max().cloned()
+        self.true_bound(column, Bounds::max)
     }
 
     fn num_containers(&self) -> usize {

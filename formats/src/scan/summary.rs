@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, UInt64Array};
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::stats::Precision;
@@ -28,8 +28,8 @@ pub(crate) enum Bounds {
         nulls: UInt64Array,
         /// Whether the bounds are values of the files.
         are_tight: bool,
-        /// Whether that goes for numbers only, and a file may have a NaN besides.
-        hides_nan: bool,
+        /// The files that may have a NaN, which the bounds leave out.
+        hides_nan: BooleanArray,
     },
 }
 
@@ -77,14 +77,8 @@ impl Bounds {
         )
     }
 
-    pub(crate) fn hides_nan(&self) -> bool {
-        matches!(
-            self,
-            Self::Range {
-                hides_nan: true,
-                ..
-            }
-        )
+    pub(crate) fn hides_nan(&self, file: usize) -> bool {
+        matches!(self, Self::Range { hides_nan, .. } if hides_nan.value(file))
     }
 
     /// `rows` is the number of the file's rows.
@@ -116,7 +110,7 @@ impl Summary {
         };
         let column = |bounds: &Bounds| {
             let [min, max] =
-                [bounds.min(), bounds.max()].map(|b| b.filter(|_| !bounds.hides_nan()));
+                [bounds.min(), bounds.max()].map(|b| b.filter(|_| !bounds.hides_nan(file)));
             Ok(ColumnStatistics::new_unknown()
                 .with_null_count(count(bounds.nulls(file, rows)))
                 .with_min_value(value(min)?)

@@ -61,3 +61,19 @@ async fn a_filter_that_drops_nan_prunes_by_both_bounds() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_file_that_iceberg_counts_no_nan_in_is_pruned_beside_one_that_has_one() {
+    let mut table = IcebergWriter::new(ROOT, 2, iceberg_fields(&[(1, "x", "double")]));
+    for (other, nans) in [("NaN", 1), ("1", 0)] {
+        let mut entry = table.store(&format!("data-{other}.parquet"), file(1.0, other), 2);
+        entry
+            .nan_value_counts([(1, nans)].into())
+            .lower_bounds([(1, Datum::double(1.0))].into())
+            .upper_bounds([(1, Datum::double(1.0))].into());
+        table.add(&entry);
+    }
+    let lake = Lake::with(table.commit()).await;
+    assert_eq!(lake.run("SELECT x FROM {t} WHERE x > 9").await, "NaN");
+    assert_eq!(lake.read("data-"), ["data-NaN.parquet"]);
+}

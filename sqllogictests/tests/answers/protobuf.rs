@@ -48,7 +48,7 @@ fn restored(table: &Table, sql: &str) -> Vec<String> {
     let sent = physical_plan_to_bytes(table.query(setup, sql).plan).unwrap();
     let scan = table.execute(setup, async |ctx| {
         let plan = physical_plan_from_bytes(&sent, &ctx.task_ctx())?;
-        restore_plan(plan, ctx.state().config_options())
+        restore_plan(plan)
     });
     scan.unwrap().rows()
 }

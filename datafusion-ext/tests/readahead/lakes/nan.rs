@@ -103,6 +103,8 @@ async fn queries_give_what_they_give_on_the_same_rows_in_memory() {
         "SELECT count(*) FROM (SELECT f FROM {} WHERE f BETWEEN 0 AND 9 LIMIT 8)",
         "SELECT count(*) FROM (SELECT f FROM {} WHERE f BETWEEN 2 AND 5 LIMIT 2)",
         "SELECT min(f), max(f) FROM {}",
+        "SELECT id FROM {} WHERE f = (SELECT max(f) FROM m)",
+        "SELECT id FROM (VALUES (0.0), (7.0)) v(x) JOIN {} ON f = x",
         "SELECT id FROM {} ORDER BY f DESC NULLS LAST LIMIT 2",
         "SELECT id FROM {} ORDER BY f LIMIT 2",
         "SELECT id FROM (VALUES ('NaN'::DOUBLE)) v(x) JOIN {} ON f = x",
@@ -143,7 +145,11 @@ async fn bounds_prune_unless_a_nan_could_pass_and_may_be_there() {
             ("SELECT id FROM t WHERE f > 33", true),
             ("SELECT id FROM t WHERE f < 3", true),
             ("SELECT id FROM t ORDER BY f LIMIT 1", true),
-            ("SELECT id FROM t WHERE f >= 0 ORDER BY id LIMIT 1", false),
+            (
+                "SELECT id FROM t WHERE f = (SELECT max(x) FROM (VALUES (3.0)) v(x))",
+                false,
+            ),
+            ("SELECT id FROM (VALUES (3.0)) v(x) JOIN t ON f = x", false),
         ] {
             let mut bytes = vec![];
             for tables in ["stock", "lake"] {
@@ -186,6 +192,20 @@ async fn a_nan_beside_one_other_value_stays_a_nan() {
             assert_eq!(found.unwrap(), rows, "{way:?}");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_stays_right_when_later_ones_are_left_to_stock() {
+    let values = [1.0, 2.0, f64::NAN].map(Some);
+    let rig = lake(Policy::Adaptive, false, false);
+    let rig = rig
+        .with_file(&Writer::Arrow.file(&values, &DataType::Float64))
+        .await;
+    let rig = rig.with("readahead.tables", "stock");
+    assert_eq!(
+        ask(&rig, "SELECT id FROM t WHERE f > 9").await.unwrap(),
+        "2"
+    );
 }
 
 #[tokio::test(start_paused = true)]
