@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Conditions;
 use crate::layout::{STOCK_GAP, length_of};
 use crate::policy::{Situation, TUNING};
 
@@ -71,6 +72,13 @@ impl Shape {
         };
         let size = size.max(self.size).min(situation.max_request_size);
         Self { size, gap }
+    }
+
+    /// Leaves whole what would only wait longer in parts.
+    pub(super) fn split_sparingly(self, conditions: &Conditions) -> Self {
+        let whole = (conditions.worth_splitting).min(conditions.situation.max_request_size);
+        let size = self.size.max(whole);
+        Self { size, ..self }
     }
 
     pub(super) fn at_most(self, size: u64) -> Self {

@@ -64,7 +64,9 @@ impl Scheduler {
         };
         // More than can be in flight at once would take more round trips than stock does.
         let count = conditions.requests.max(self.floor);
-        let shape = shape(window, conditions).in_at_most(count, ranges, &conditions.situation);
+        let shape = shape(window, conditions)
+            .split_sparingly(conditions)
+            .in_at_most(count, ranges, &conditions.situation);
         let buffer = &self.files[at].buffer;
         for range in shape.cut_all(ranges, |gap| buffer.is_unrequested(gap)) {
             self.send(at, vec![(range, 0)], None);

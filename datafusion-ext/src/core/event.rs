@@ -26,6 +26,8 @@ pub(crate) struct Conditions {
     pub(crate) grant: Grant,
     /// Bytes per second on all connections together.
     pub(crate) link: f64,
+    /// A request for fewer bytes is best left whole.
+    pub(crate) worth_splitting: u64,
     /// This partition's share of the store's requests.
     pub(crate) requests: usize,
     /// The files that this partition could still claim.

@@ -14,8 +14,9 @@ impl Scheduler {
         }
         let whole_window = self.window_size(true, conditions);
         let size = whole_window.min(conditions.situation.memory);
-        let shape =
-            shape(size / self.window.parts(), conditions).at_most(size / TUNING.window_parts);
+        let shape = shape(size / self.window.parts(), conditions)
+            .split_sparingly(conditions)
+            .at_most(size / TUNING.window_parts);
         let share = shape.payload_within(conditions.situation.memory);
         let beyond = self.window_size(false, conditions).min(share);
         let mut pieces: usize = self.files.iter().map(|file| file.buffer.len()).sum();

@@ -29,6 +29,7 @@ pub(super) fn conditions(memory: u64) -> Conditions {
             active_scans: 1,
         },
         link: 1e9,
+        worth_splitting: 0,
         requests: 64,
         unclaimed_files: 0,
         has_many_readers: true,

@@ -117,6 +117,7 @@ impl Scan {
             },
             grant,
             link: estimate.link,
+            worth_splitting: estimate.worth_splitting,
             requests: store.limit() / grant.active_scans,
             unclaimed_files: self.queue.unclaimed(),
             has_many_readers: self.has_many_readers.get() != Some(&false),

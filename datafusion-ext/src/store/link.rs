@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::policy::TUNING;
+use crate::policy::{MIB, TUNING};
 
 /// The shortest transfer that a clock and a busy thread can tell from none.
 const TICK: Duration = Duration::from_millis(2);
@@ -22,6 +22,9 @@ pub(crate) struct Estimate {
     pub(crate) link: f64,
     /// How long the quickest requests take, copying aside.
     pub(crate) quickest: Duration,
+    /// Two requests for fewer bytes than this take longer than one: the slower answer
+    /// comes later by more than the second connection saves.
+    pub(crate) worth_splitting: u64,
 }
 
 impl Estimate {
@@ -107,6 +110,7 @@ impl Link {
                 connection: rate,
                 link: rate,
                 quickest: latency,
+                worth_splitting: 0,
             },
         }
     }
@@ -182,7 +186,6 @@ impl Link {
         self.finished
             .push(sent, (bytes, now - sent, now - answered));
         // A store that is quick to answer may yet be slow to send.
-        let is_bulk = |bytes: u64| bytes >= TUNING.small_request / 2;
         let has_bulk = self.finished.values().any(|(bytes, ..)| is_bulk(*bytes));
         let telling = (self.finished.values()).filter(|(bytes, ..)| is_bulk(*bytes) || !has_bulk);
         let copying = COPYING[usize::from(self.is_local)];
@@ -193,6 +196,18 @@ impl Link {
         if !self.is_local || self.finished.0.len() >= TUNING.samples / 8 {
             self.estimate.quickest = quantile(delays, 0.1).unwrap_or_default();
         }
+        self.estimate.worth_splitting = self.bytes_in_scatter().unwrap_or(0);
+    }
+
+    /// What a usual request, unlike the best, transfers in half the spread of the waits.
+    fn bytes_in_scatter(&self) -> Option<u64> {
+        let bulk = self.finished.values().filter(|(bytes, ..)| is_bulk(*bytes));
+        let per_mib = bulk.map(|(bytes, _, transfer)| transfer.mul_f64(MIB as f64 / *bytes as f64));
+        let has_enough = per_mib.clone().count() >= TUNING.samples / 8;
+        let per_mib = quantile(per_mib, 0.5).filter(|_| has_enough)?;
+        let slow = quantile(self.waits.values().copied(), 0.75)?;
+        let scatter = slow.saturating_sub(self.estimate.latency) / 2;
+        Some((scatter.div_duration_f64(per_mib) * MIB as f64) as u64)
     }
 
     /// The upper quartile of the waits of requests that were sent with or after one at
@@ -227,6 +242,10 @@ impl Link {
         let is_shared = (bytes as f64) < transfer.as_secs_f64() * self.estimate.connection * 0.7;
         transfer > took * 3 / 4 || (is_shared && transfer > took / 4)
     }
+}
+
+fn is_bulk(bytes: u64) -> bool {
+    bytes >= TUNING.small_request / 2
 }
 
 fn quantile(values: impl Iterator<Item = Duration>, q: f64) -> Option<Duration> {

@@ -269,3 +269,25 @@ async fn a_store_whose_answers_are_uneven_is_not_taken_for_throttling() {
         assert!(3 * total(&ours) <= total(&off), "{ours:?} against {off:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_row_group_is_split_only_where_a_second_connection_gains_time() {
+    let layout = Layout {
+        group_rows: 600,
+        ..Layout::megabytes(8)
+    };
+    let file = layout.file();
+    for (bandwidth, is_split) in [(90 * MB, true), (9000 * MB, false)] {
+        let store = SimStore::new(Arc::new(InMemory::new()), Profile::S3)
+            .with_chunked_bodies()
+            .with_connection_bandwidth(Some(bandwidth))
+            .with_link_bandwidth(None);
+        let rig = Rig::on(store, Policy::Adaptive).with_file(&file).await;
+        rig.run(AGGREGATE).await;
+        rig.store.reset();
+        rig.run(&format!("{AGGREGATE} WHERE id < 600")).await;
+        let sizes = rig.store.requests().into_iter();
+        let largest = sizes.map(|get| get.range.end - get.range.start).max();
+        assert_eq!(largest < Some(5 * MB), is_split, "{bandwidth}: {largest:?}");
+    }
+}
