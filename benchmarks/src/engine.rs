@@ -17,17 +17,18 @@ use crate::socket::Socket;
 
 const PEERS: [&str; 3] = ["polars", "duckdb", "clickhouse"];
 const PEERS_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
+const PULL_REQUEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/pull-request/worker.sh");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Engine {
     Ours(Policy),
     Peer(&'static str),
+    /// The default policy, built on the first part of the patch series alone.
+    PullRequest,
 }
 
 impl Engine {
     pub(crate) const OFF: Self = Self::Ours(Policy::Off);
-    /// What the first part of the patch series allows. A worker has that as its custom policy.
-    const PULL_REQUEST: Self = Self::Ours(Policy::Custom);
 
     /// In the order of reports.
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -36,23 +37,24 @@ impl Engine {
             .copied()
             .map(Self::Ours)
             .chain(PEERS.map(Self::Peer))
-            .chain([Self::PULL_REQUEST])
+            .chain([Self::PullRequest])
     }
 
     /// Parses the name of any engine but a peer.
     pub(crate) fn ours(name: &str) -> Result<Self> {
         let engine = name.to_lowercase().parse()?;
-        ensure!(matches!(engine, Self::Ours(_)), "`peers` runs {name}");
+        ensure!(!matches!(engine, Self::Peer(_)), "`peers` runs {name}");
         Ok(engine)
     }
 
     pub(crate) fn install(self) -> Result<()> {
-        if let Self::Peer(name) = self {
-            let status = Command::new(Path::new(PEERS_FOLDER).join("install.sh"))
-                .arg(name)
-                .status()?;
-            ensure!(status.success(), "cannot install {name}");
-        }
+        let (script, argument) = match self {
+            Self::Ours(_) => return Ok(()),
+            Self::Peer(name) => (Path::new(PEERS_FOLDER).join("install.sh"), name),
+            Self::PullRequest => (PULL_REQUEST.into(), "build"),
+        };
+        let status = Command::new(script).arg(argument).status()?;
+        ensure!(status.success(), "cannot install {self}");
         Ok(())
     }
 
@@ -60,10 +62,11 @@ impl Engine {
         let folder = Path::new(PEERS_FOLDER);
         let mut command = Command::new(match self {
             Self::Ours(_) => env::current_exe()?,
+            Self::PullRequest => PULL_REQUEST.into(),
             Self::Peer(name) => folder.join(".env").join(name).join("bin/python"),
         });
         match self {
-            Self::Ours(_) => command.arg("worker"),
+            Self::Ours(_) | Self::PullRequest => command.arg("worker"),
             Self::Peer(name) => command.arg(folder.join("worker.py")).arg(name),
         };
         Ok(command)
@@ -73,7 +76,7 @@ impl Engine {
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::PULL_REQUEST => f.pad("pull_request"),
+            Self::PullRequest => f.pad("pull_request"),
             Self::Ours(policy) => policy.fmt(f),
             Self::Peer(name) => f.pad(name),
         }
@@ -129,7 +132,7 @@ impl Worker {
                 .settings
                 .push(("readahead.policy".to_owned(), policy.to_string()));
         }
-        if matches!(engine, Engine::OFF | Engine::PULL_REQUEST) {
+        if matches!(engine, Engine::OFF | Engine::PullRequest) {
             (setup.settings).push(("readahead.tables".to_owned(), "stock".to_owned()));
         }
         let mut worker = Self {

@@ -82,9 +82,6 @@ impl<'a> Run<'a> {
             "{suite} is not for peers: it needs DataFusion or remote data"
         );
         let socket = Socket::serve(self.data.folder()?, store)?;
-        self.engines
-            .iter()
-            .try_for_each(|engine| engine.install())?;
         let cases = cases.iter().map(|case| (case, Store::Real)).collect();
         self.run(self.options.runner().through(socket), cases, |_, _| {
             format!("{SOCKET_PREFIX}{store}")
@@ -104,6 +101,7 @@ impl<'a> Run<'a> {
         cases: Vec<(&Case, Store)>,
         store_name: impl Fn(&Case, Store) -> String,
     ) -> Result<()> {
+        (self.engines.iter()).try_for_each(|engine| engine.install())?;
         let bar = progress::bar(cases.len());
         let mut failures = 0;
         for (case, store) in cases {
@@ -115,7 +113,7 @@ impl<'a> Run<'a> {
             for (engine, result) in self.engines.iter().zip(results) {
                 bar.suspend(|| println!("  {engine:<10} {}", summary(&result)));
                 // What a peer can't run is a result, not a fault of ours.
-                failures += usize::from(!result.success && matches!(engine, Engine::Ours(_)));
+                failures += usize::from(!result.success && !matches!(engine, Engine::Peer(_)));
                 let series = Series {
                     suite: suite.clone(),
                     store: store_name.clone(),

@@ -1,6 +1,5 @@
 //! One DataFusion session in a process of its own, so that memory and CPU time are its alone.
 
-mod pull_request;
 mod query;
 
 use std::io;
@@ -11,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use cpu_time::ProcessTime;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_readahead::{Policy, ReadAhead, ReadAheadExt, guard_memory_pool};
+use datafusion_readahead::{ReadAhead, ReadAheadExt, guard_memory_pool};
 use datafusion_readahead_formats::FormatsExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
@@ -20,7 +19,6 @@ use url::{Position, Url};
 
 use crate::protocol::{Figures, Reply, Setup, Traffic};
 use crate::store::{Network, Store};
-use pull_request::PullRequest;
 
 /// Stands in for `file://` when a store is simulated.
 const SIMULATED: &str = "sim://files";
@@ -62,20 +60,11 @@ struct Session {
 
 impl Session {
     async fn open(setup: &Setup) -> Result<(Self, Reply)> {
-        let mut state = SessionStateBuilder::new()
+        let state = SessionStateBuilder::new()
             .with_config(SessionConfig::from_env()?)
             .with_runtime_env(Arc::default())
             .with_default_features()
-            .with_read_ahead(
-                ReadAhead::new()
-                    .with_formats()
-                    .with_strategy(PullRequest)
-                    .with_optimistic_planning(),
-            );
-        let custom = ("readahead.policy".to_owned(), Policy::Custom.to_string());
-        if setup.settings.contains(&custom) {
-            state = state.with_physical_optimizer_rule(Arc::new(PullRequest));
-        }
+            .with_read_ahead(ReadAhead::new().with_formats().with_optimistic_planning());
         let mut ctx = SessionContext::new_with_state(state.build());
         if setup.by_url {
             ctx = ctx.enable_url_table();
