@@ -73,7 +73,7 @@ async fn answers_are_one_nodes(node: &SessionContext, cluster: &SessionContext) 
 
 async fn workers_find_a_nan(options: &Options, cluster: &SessionContext) -> Result<()> {
     let url = options.bucket.join("floats.parquet")?;
-    let floats = "SELECT l_orderkey, CASE l_linenumber WHEN 7 THEN 'NaN'::DOUBLE ELSE 1 END AS f";
+    let floats = "SELECT *, CASE l_linenumber WHEN 7 THEN 'NaN'::DOUBLE ELSE 1 END AS f";
     let writer = SessionContext::new();
     writer.register_object_store(&options.bucket, options.store()?);
     let lineitem = options.bucket.join("tpch/lineitem.parquet")?;
@@ -87,7 +87,7 @@ async fn workers_find_a_nan(options: &Options, cluster: &SessionContext) -> Resu
 
     let count = "SELECT l_orderkey % 2 AS odd, count(*) AS n FROM";
     let sql = format!("{count} floats WHERE f > 1 GROUP BY 1");
-    let plan = lines(cluster, &[format!("EXPLAIN {sql}")])
+    let plan = lines(cluster, &[format!("EXPLAIN ANALYZE {sql}")])
         .await?
         .join("\n");
     ensure!(

@@ -122,7 +122,7 @@ impl Span {
         are_tight: bool,
     ) -> Result<Bounds> {
         let nulls = UInt64Array::from_iter(spans.iter().map(|span| span.nulls));
-        let hides_nan = Vec::from_iter(spans.iter().map(|span| span.hides_nan)).into();
+        let hides_nan = spans.iter().map(|span| span.hides_nan).collect();
         let (min, max) = spans.into_iter().map(|span| (span.min, span.max)).unzip();
         let (min, max) = (array_of(min, of_type)?, array_of(max, of_type)?);
         Ok(Bounds::Range {

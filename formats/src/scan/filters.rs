@@ -117,7 +117,7 @@ impl Known<'_> {
         let at = self.0.schema.index_of(&column.name).ok()?;
         match self.1.columns.get(at)? {
             bounds @ Bounds::Range { hides_nan, .. } if !self.0.drop_nan[at] => {
-                nullif(end(bounds)?, hides_nan).ok()
+                nullif(end(bounds)?, &BooleanArray::from(hides_nan.clone())).ok()
             }
             bounds => end(bounds).cloned(),
         }

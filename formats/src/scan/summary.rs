@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
+use datafusion::arrow::array::{Array, ArrayRef, UInt64Array};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::stats::Precision;
@@ -29,7 +30,7 @@ pub(crate) enum Bounds {
         /// Whether the bounds are values of the files.
         are_tight: bool,
         /// The files that may have a NaN, which the bounds leave out.
-        hides_nan: BooleanArray,
+        hides_nan: BooleanBuffer,
     },
 }
 
