@@ -4,6 +4,7 @@ mod files;
 mod log;
 mod replay;
 mod schema;
+mod spellings;
 
 use std::sync::Arc;
 

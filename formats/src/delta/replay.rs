@@ -19,6 +19,7 @@ use tokio::runtime::{EnterGuard, Handle};
 use url::Url;
 
 use super::log::{Listing, Log};
+use super::spellings;
 use crate::storage::{external, unblock};
 
 const ACTIONS_PER_BATCH: NonZero<usize> = NonZero::new(8192).unwrap();
@@ -152,6 +153,7 @@ fn replay(
             .try_into_record_batch()?;
         files.extend((batch.num_rows() > 0).then_some(batch));
     }
+    spellings::check(&snapshot, &files, engine)?;
     Ok((snapshot, files))
 }
 

@@ -229,3 +229,35 @@ async fn nothing_is_written_to_it() {
     lake.assert_refused(copy, &["Delta"]).await;
     assert_eq!(lake.run("SELECT count(*) FROM t").await, "0");
 }
+
+#[tokio::test]
+async fn a_file_that_is_removed_in_another_spelling_is_refused() {
+    let url = format!("{}/data-0.parquet", ROOT.trim_end_matches('/'));
+    let path = &url[url.match_indices('/').nth(2).unwrap().0..];
+    for (added, removed) in [(path, url.as_str()), (url.as_str(), path)] {
+        let mut table = delta_table(&[]);
+        add_to_delta(&mut table, 0..10);
+        let lake = Lake::with(table.commit()).await;
+        let size = table.remove("data-0.parquet")["size"].as_u64().unwrap();
+        table.name(added, size, json!({}), Value::Null);
+        lake.put(table.commit()).await;
+        assert_eq!(lake.run(COUNT_AND_SUM).await, count_and_sum(0..10));
+
+        // One commit moves it to the other spelling, and the next one back.
+        for (from, to) in [(added, removed), (removed, added)] {
+            table.remove(from);
+            table.name(to, size, json!({}), Value::Null);
+            lake.put(table.commit()).await;
+            assert_eq!(lake.run(COUNT_AND_SUM).await, count_and_sum(0..10));
+        }
+
+        table.name(removed, size, json!({}), Value::Null);
+        table.commit();
+        table.remove(removed);
+        let removal = table.commit().remove(0).1;
+        lake.put(vec![(format!("_delta_log/{:020}.json", 4), removal)])
+            .await;
+        lake.assert_refused(COUNT_AND_SUM, &[&format!("'{added}' and as '{removed}'")])
+            .await;
+    }
+}
